@@ -1,0 +1,77 @@
+"""Sums and products over lanes. X is (rows, columns, lanes), with one lane if it is shared."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+UNROLL = 32  # XLA vectorises a written-out sum of slices, but not a reduction over a leading axis
+MATMUL = 32  # columns from which a library matrix product wins
+einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)  # GPUs default to TF32
+
+
+def fold(combine: Callable[[Array, Array], Array], term: Callable[..., Array], *arrays: Array) -> Array:
+    """Combine `term` of the arrays' slices along their first axis."""
+    length = len(arrays[0])
+    if length <= UNROLL:
+        return functools.reduce(combine, (term(*(a[i] for a in arrays)) for i in range(length)))
+    parts = next((k for k in range(UNROLL // 2, 5, -1) if length % k == 0), UNROLL // 2)
+    size = length // parts
+    blocks = (term(*(a[k * size : (k + 1) * size] for a in arrays)) for k in range(parts))
+    result = fold(combine, lambda block: block, functools.reduce(combine, blocks))
+    if length % parts:
+        result = combine(result, fold(combine, term, *(a[parts * size :] for a in arrays)))
+    return result
+
+
+def total(values: Array) -> Array:
+    """Sum over the first axis."""
+    return fold(operator.add, lambda a: a, values)
+
+
+def largest(values: Array) -> Array:
+    """Maximum over the first axis."""
+    return fold(jnp.maximum, lambda a: a, values)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Sum of products over the first axis."""
+    return fold(operator.add, operator.mul, a, b)
+
+
+def times(X: Array, beta: Array) -> Array:
+    """Xβ."""
+    if X.shape[-1] == 1 and X.shape[1] > 4:
+        return einsum("np,pl->nl", X[..., 0], beta)
+    if X.shape[1] > MATMUL:
+        return inner(X.swapaxes(0, 1), beta[:, None])
+    return functools.reduce(operator.add, (X[:, j] * beta[j] for j in range(X.shape[1])))
+
+
+def transposed(X: Array, values: Array) -> Array:
+    """X'v."""
+    if X.shape[-1] == 1:
+        return einsum("np,nl->pl", X[..., 0], values)
+    return inner(X, values[:, None])
+
+
+def gram(X: Array, weights: Array) -> Array:
+    """X' diag(weights) X."""
+    scaled = X * jnp.sqrt(weights)[:, None]
+    if X.shape[1] > MATMUL or scaled.shape[-1] < 8 or (len(X) > UNROLL and X.shape[1] > 12):
+        return einsum("npl,nql->pql", scaled, scaled)
+    return inner(scaled[:, :, None], scaled[:, None])
+
+
+def short_loop(count: int, body: Callable[[Any, Any], Any], start: Any) -> Any:
+    """`lax.fori_loop`, written out on a GPU if it is short, where each turn would cost launches."""
+    if count > UNROLL:
+        return lax.fori_loop(0, count, body, start)
+    return lax.platform_dependent(
+        start,
+        cpu=lambda value: lax.fori_loop(0, count, body, value),
+        default=lambda value: lax.fori_loop(0, count, body, value, unroll=True),
+    )

@@ -1,0 +1,1 @@
+"""Markov kernels: pure functions of a seed, a state and a model."""

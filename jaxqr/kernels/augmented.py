@@ -1,0 +1,99 @@
+"""The Gibbs step. Given latent weights w, the model is a weighted normal regression:
+
+r = ξw + √(2σw)·z,    ξ = 1 - 2τ,    w ~ Exp(rate τ(1-τ)/σ),    z ~ N(0, 1).
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxqr.core.block import Block
+from jaxqr.core.gaussian import add_diagonal, solve
+from jaxqr.core.noise import Noise
+from jaxqr.core.products import gram, inner, times, total, transposed
+from jaxqr.core.variates import gig
+from jaxqr.kernels import groups
+from jaxqr.kernels.model import Model, State
+from jaxqr.outcomes import check_loss
+
+# β' = m + α(β - m) + √(1 - α²)·noise is exact for a normal conditional, and α < 0 mixes faster.
+OVERRELAX = -0.8
+PULL, JITTER = 1 - OVERRELAX, math.sqrt(1 - OVERRELAX**2)
+
+
+def sweep(rng: Noise, model: Model, state: State) -> State:
+    """σ | β, then w | β, σ, then the prior's variables and β | w, σ."""
+    mu = times(model.X, state.beta)
+    if model.groups is not None:
+        mu += state.extra.values[model.groups.index]
+    r = model.outcome.residual(rng, model.y, mu, model.tau)
+    sigma = model.scale.update(rng, state.sigma, model.rows, total(model.weigh(check_loss(r, model.tau))))
+
+    psi = model.weigh(1 / (2 * sigma))
+    w = gig(rng, jnp.abs(r), jnp.where(psi > 0, psi, 1))
+    X, o, errors = model.X, psi / w, r - (1 - 2 * model.tau) * w
+
+    if model.groups is not None:
+        X, errors, redraw = groups.integrate_out(model.groups, state.extra, X, o, errors)
+    block = Regression(rng, model, state.beta, X, o, errors)
+    hyper = model.prior.update(rng, state.hyper, block)
+    extra = None if model.groups is None else redraw(rng, block.beta - state.beta)
+    return State(block.beta, sigma, hyper, extra, state.skipped + block.skipped, state.sweep + 1)
+
+
+class Regression(Block):
+    """Errors e = t - Xβ with precisions o. Steps are taken from the current β, which keeps float32 accurate."""
+
+    def __init__(self, rng: Noise, model: Model, beta: Array, X: Array, o: Array, errors: Array) -> None:
+        super().__init__(rng, beta, errors, model.free, model.joint)
+        self.X, self.o = X, o
+        self.skipped: Any = 0
+
+    def _draw(self, precision: Array, mean: Array, constant: bool) -> None:
+        rows, columns, _ = self.X.shape
+        step, sound = (self._wide_step if columns > rows > self.free else self._step)(precision, mean)
+        # Soundness does not depend on β, so staying put when it fails is exact.
+        step = jnp.where(sound, step, 0)
+        self.beta, self.cache = self.beta + step, self.cache - times(self.X, step)
+        self.skipped += ~sound
+
+    def _step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
+        """Factorise the p × p precision X'oX + diag(precision)."""
+        gradient = transposed(self.X, self.o * self.cache) - precision * (self.beta - mean)
+        matrix = add_diagonal(gram(self.X, self.o), precision)
+        return solve(matrix, PULL * gradient, JITTER * self.rng.normal(self.beta.shape))
+
+    def _wide_step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
+        """The same law through an n × n system (Bhattacharya, Chakraborty and Mallick 2016)."""
+        root = jnp.sqrt(self.o)
+        X, target = self.X * root[:, None], PULL * root * self.cache + JITTER * self.rng.normal(root.shape)
+        projections = []
+        for _ in range(self.free):  # a flat prior has no variance to draw from: project its column out
+            column, X = X[:, 0], X[:, 1:]
+            dual = column / inner(column, column)
+            slopes, level = transposed(X, dual), inner(dual, target)
+            X, target = X - column[:, None] * slopes, target - column * level
+            projections.append((slopes, level))
+        variance = 1 / precision[self.free :]
+        step = PULL * (mean - self.beta)[self.free :] + JITTER * jnp.sqrt(variance) * self.rng.normal(variance.shape)
+        kernel = add_diagonal(gram(X.swapaxes(0, 1), variance), jnp.ones_like(target))
+        dual, sound = solve(kernel, target - times(X, step), jnp.zeros_like(target))
+        step += variance * transposed(X, dual)
+        for slopes, level in reversed(projections):
+            step = jnp.concatenate([(level - inner(slopes, step))[None], step])
+        return step, sound
+
+    def _coordinate_step(self) -> Callable[..., tuple[Array, Array]]:
+        columns = self.X.swapaxes(0, 1)
+        precisions = transposed(self.X**2, self.o)
+        precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny ** 0.5)  # a column of zeros
+
+        def step(j: Array, beta: Array, errors: Array, move: Callable[..., Array]) -> tuple[Array, Array]:
+            old, column = beta[j], columns[j]
+            new = move(old, old + inner(column * self.o, errors) / precisions[j], precisions[j])
+            return lax.dynamic_update_index_in_dim(beta, new, j, 0), errors - column * (new - old)
+
+        return step

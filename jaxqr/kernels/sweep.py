@@ -1,0 +1,66 @@
+"""One sweep of the sampler, shared by single fits and studies, and the choice between its two routes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxqr.core.noise import Noise
+from jaxqr.core.products import inner, times, total
+from jaxqr.kernels import augmented, groups, marginal, pilot
+from jaxqr.kernels.model import Model, State
+from jaxqr.outcomes import Censored
+from jaxqr.priors import Bridge, Normal, Prior, ScaleMixture
+
+BEFORE_FIRST = np.uint32(2**32 - 1)  # the sweep number whose noise disperses the starts
+
+
+def moves_jointly(prior: Prior) -> bool:
+    """Whether the prior is normal given its own variables, so that all slopes move at once."""
+    return isinstance(prior, Normal | ScaleMixture) or (isinstance(prior, Bridge) and prior.mixture)
+
+
+def wants_pilot(model: Model) -> bool:
+    """Whether marginal moves give more effective draws a second than Gibbs steps would."""
+    rows, columns = model.X.shape[:2]
+    if isinstance(model.outcome, Censored):
+        return True
+    least = 50 if isinstance(model.prior, Normal) else 300 if moves_jointly(model.prior) else 3000
+    return model.groups is None and rows >= max(least, 8 * columns)
+
+
+def with_pilot(model: Model) -> Model:
+    """The model with a pilot fitted in each lane."""
+    axes = jax.tree.map(lambda leaf: None if leaf.shape[-1] == 1 else -1, model)
+    lanes = max(leaf.shape[-1] for leaf in jax.tree.leaves(model))
+    squeezed = jax.tree.map(lambda leaf: jnp.asarray(leaf[..., 0] if leaf.shape[-1] == 1 else leaf), model)
+    with jax.default_matmul_precision("highest"):
+        fitted, _ = jax.vmap(pilot.approximate, (axes,), -1, axis_size=lanes)(squeezed)
+    return model.replace(pilot=fitted)
+
+
+def init(model: Model, seed: Array, beta: Array | None = None) -> State:
+    """The state at `beta`, or at a start that is dispersed in size and sign. `seed` is (2, lanes)."""
+    X, y = model.X, model.y
+    if beta is None:
+        noise = Noise(seed, jnp.asarray(BEFORE_FIRST), y.dtype).normal((X.shape[1], seed.shape[-1]))
+        if model.pilot is None:
+            squares = inner(X, X)
+            beta = noise * jnp.sqrt((inner(y, y) + 1e-12) / (jnp.where(squares > 0, squares, 1) * X.shape[1]))
+        else:
+            beta = model.pilot.centre + times(model.pilot.root, noise)
+    extra: object = None
+    if model.pilot is None:
+        loss = total(model.weigh(model.outcome.loss(y, times(X, beta), model.tau)))
+        extra = model.groups and groups.init(model.groups, loss)
+    else:
+        extra = tuning = marginal.init(model, beta)
+        loss = tuning.point[0]
+    sigma, hyper = model.scale.typical(model.rows, loss), model.prior.init(beta[model.free :])
+    return State(beta, sigma, hyper, extra, jnp.zeros(sigma.shape, jnp.int32), jnp.uint32(0))
+
+
+def sweep(model: Model, seed: Array, state: State) -> State:
+    """Advance every lane by one sweep."""
+    route = augmented if model.pilot is None else marginal
+    return route.sweep(Noise(seed, state.sweep, state.beta.dtype), model, state)

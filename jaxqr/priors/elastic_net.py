@@ -1,0 +1,45 @@
+"""The elastic net."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import log_ndtr
+
+from jaxqr.core.noise import Noise
+from jaxqr.core.products import total
+from jaxqr.core.variates import gamma
+from jaxqr.priors.base import Number, ScaleMixture, require
+from jaxqr.priors.lasso import Lasso, laplace_variances
+
+Hyper = tuple[Array, Array]
+
+
+class ElasticNet(ScaleMixture):
+    """Density ∝ exp(-e|β_j| - e²β_j²/(4u)), with e² ~ Gamma(shape, rate) and u ~ Exp(1).
+
+    A large u gives the lasso and a small one ridge regression; the data choose.
+    """
+
+    shape: Number = 0.1
+    rate: Number = 0.1
+
+    def __post_init__(self) -> None:
+        require(self, "shape", "rate")
+
+    def init(self, beta: Array) -> Hyper:
+        e2 = Lasso(self.shape, self.rate).init(beta)
+        return e2, jnp.ones_like(e2)
+
+    def precision(self, rng: Noise, hyper: Hyper, beta: Array) -> tuple[Hyper, Array]:
+        (e2, u), count, squares = hyper, len(beta), total(beta**2)
+
+        # A random walk on log u. The density's normaliser is ∝ √u·exp(u)·Φ(-√(2u))/e.
+        both = jnp.stack([u, u * jnp.exp(rng.normal(u.shape) * 3 / math.sqrt(count))])
+        normaliser = jnp.log(both) / 2 + both + log_ndtr(-jnp.sqrt(2 * both))
+        density = jnp.log(both) - both - count * normaliser - e2 * squares / (4 * both)
+        u = jnp.where(density[1] - density[0] > -rng.exponential(u.shape), both[1], u)
+
+        s = laplace_variances(rng, beta, e2)
+        e2 = gamma(rng, self.shape + count, self.rate + total(s) / 2 + squares / (4 * u), e2)
+        return (e2, u), 1 / s + e2 / (2 * u)

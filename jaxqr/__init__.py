@@ -1,3 +1,67 @@
-"""Bayesian quantile regression in JAX."""
+"""Bayesian quantile regression in JAX. Each name is imported on first use."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxqr import outcomes, priors
+    from jaxqr.checks import JaxqrWarning
+    from jaxqr.classical.batch import rq_many
+    from jaxqr.fitting.bayes import fit
+    from jaxqr.fitting.classical import RqFit, rq
+    from jaxqr.fitting.comparison import compare
+    from jaxqr.fitting.result import Fit, load
+    from jaxqr.sampling import gibbs, sample
+    from jaxqr.studies.methods import Bayes
+    from jaxqr.studies.results import Results
+    from jaxqr.studies.run import run_study
+    from jaxqr.studies.study import Study
 
 __version__ = "0.1.0"
+__all__ = [
+    "Bayes",
+    "Fit",
+    "JaxqrWarning",
+    "Results",
+    "RqFit",
+    "Study",
+    "compare",
+    "fit",
+    "gibbs",
+    "load",
+    "outcomes",
+    "priors",
+    "rq",
+    "rq_many",
+    "run_study",
+    "sample",
+]
+
+_HOMES = {
+    "Bayes": "studies.methods",
+    "Fit": "fitting.result",
+    "JaxqrWarning": "checks",
+    "Results": "studies.results",
+    "RqFit": "fitting.classical",
+    "Study": "studies.study",
+    "compare": "fitting.comparison",
+    "fit": "fitting.bayes",
+    "gibbs": "sampling",
+    "load": "fitting.result",
+    "rq": "fitting.classical",
+    "rq_many": "classical.batch",
+    "run_study": "studies.run",
+    "sample": "sampling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxqr.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"jaxqr.{name}")
+    raise AttributeError(f"module 'jaxqr' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -15,7 +15,7 @@ def threefry(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
     """Threefry-2x32, JAX's default generator, bit for bit.
 
     JAX's own is a loop on a CPU and wants a new key for each call. Written out, it fuses with
-    the arithmetic that consumes it and is about four times faster.
+    the arithmetic that consumes it.
     """
     keys = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
     first, second = first + keys[0], second + keys[1]

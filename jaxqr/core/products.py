@@ -13,6 +13,11 @@ MATMUL = 32  # columns from which a library matrix product wins
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)  # GPUs default to TF32
 
 
+def once(values: Array) -> Array:
+    """The same values, computed once. XLA copies cheap operations into each consumer, but never a division."""
+    return values / jnp.where(jnp.isnan(values), values, 1)
+
+
 def fold(combine: Callable[[Array, Array], Array], term: Callable[..., Array], *arrays: Array) -> Array:
     """Combine `term` of the arrays' slices along their first axis."""
     length = len(arrays[0])

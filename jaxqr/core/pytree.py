@@ -49,3 +49,8 @@ def one_lane(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(
         lambda leaf: (jnp if isinstance(leaf, jax.core.Tracer) else np).asarray(leaf, dtype)[..., None], tree
     )
+
+
+def lane_count(tree: Any) -> int:
+    """The number of lanes that the leaves broadcast to."""
+    return max(leaf.shape[-1] for leaf in jax.tree.leaves(tree))

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxqr.core.noise import Noise
+from jaxqr.core.products import once
 
 FAR_TAIL = 5.0  # standard deviations beyond which a normal tail is drawn by rejection
 
@@ -20,7 +21,7 @@ def gig(rng: Noise, mode: Array, psi: Array) -> Array:
     """GIG with density ∝ x^(-1/2) exp(-ψ(mode²/x + x)/2). Nothing is subtracted, so mode may be 0."""
     g = rng.normal(mode.shape) ** 2 / (2 * psi)
     root = mode + g + jnp.sqrt(g * (g + 2 * mode))
-    return jnp.where(rng.uniform(mode.shape) * (root + mode) <= root, root, mode * mode / root)
+    return once(jnp.where(rng.uniform(mode.shape) * (root + mode) <= root, root, mode * mode / root))
 
 
 def gamma(rng: Noise, shape: Any, rate: Any, old: Array) -> Array:
@@ -31,7 +32,7 @@ def gamma(rng: Noise, shape: Any, rate: Any, old: Array) -> Array:
     series = -t * t * (4.5 + t * t * (0.75 - t * (0.6 - t / 2)))
     gap = jnp.where(jnp.abs(t) < 0.01, series, 3 * jnp.log1p(t) - t * (3 + t * (3 + t)))
     accept = (t > -1) & (-rng.exponential(old.shape) < z * z / 2 + d * gap)
-    return jnp.where(accept, d * (1 + t) ** 3 / rate, old)
+    return once(jnp.where(accept, d * (1 + t) ** 3 / rate, old))
 
 
 def any_gamma(rng: Noise, shape: Any, rate: Any, old: Array) -> Array:
@@ -51,15 +52,15 @@ def normal_outside(uniforms: Array, mean: Array, precision: Array, cut: Array, o
     """A normal restricted to |x| > cut, from three uniforms, or `old` (rarely, in a far tail)."""
     side, position, thinning = uniforms
     root = jnp.sqrt(precision)
-    edges = jnp.stack([cut - mean, cut + mean]) * root
+    edges = once((cut + jnp.array([[-1], [1]], mean.dtype) * mean) * root)
     # A near tail has its own mass. A far one has that of its Rayleigh envelope, φ(edge)/edge.
     far = edges > FAR_TAIL
-    factor = jnp.where(far, 1 / (edges * math.sqrt(2 * math.pi)), lax.erfc(edges / math.sqrt(2)) / 2)
+    factor = once(jnp.where(far, 1 / (edges * math.sqrt(2 * math.pi)), lax.erfc(edges / math.sqrt(2)) / 2))
     exponent = jnp.where(far, edges * edges / 2, 0)
     upper = side * (factor[0] + factor[1] * jnp.exp(exponent[0] - exponent[1])) < factor[0]
-    edge, mass = (jnp.where(upper, pair[0], pair[1]) for pair in (edges, factor))
+    edge, mass = (once(jnp.where(upper, pair[0], pair[1])) for pair in (edges, factor))
     excess = -2 * jnp.log(position)
     rayleigh = jnp.sqrt(edge * edge + excess)
-    beyond = jnp.where(edge > FAR_TAIL, excess / (rayleigh + edge), -ndtri(position * mass) - edge)
+    beyond = jnp.where(edge > FAR_TAIL, excess / (rayleigh + edge), -once(ndtri(position * mass)) - edge)
     new = jnp.where(upper, 1, -1) * (cut + jnp.maximum(beyond, 0) / root)
     return jnp.where((edge <= FAR_TAIL) | (thinning * rayleigh < edge), new, old)

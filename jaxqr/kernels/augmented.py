@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxqr.core.block import Block
 from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import gram, inner, times, total, transposed
+from jaxqr.core.products import gram, inner, once, times, total, transposed
 from jaxqr.core.variates import gig
 from jaxqr.kernels import groups
 from jaxqr.kernels.model import Model, State
@@ -28,7 +28,7 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
     """σ | β, then w | β, σ, then the prior's variables and β | w, σ."""
     mu = times(model.X, state.beta)
     if model.groups is not None:
-        mu += state.extra.values[model.groups.index]
+        mu += state.extra.values[model.groups.index[:, 0]]
     r = model.outcome.residual(rng, model.y, mu, model.tau)
     sigma = model.scale.update(rng, state.sigma, model.rows, total(model.weigh(check_loss(r, model.tau))))
 
@@ -93,7 +93,8 @@ class Regression(Block):
 
         def step(j: Array, beta: Array, errors: Array, move: Callable[..., Array]) -> tuple[Array, Array]:
             old, column = beta[j], columns[j]
-            new = move(old, old + inner(column * self.o, errors) / precisions[j], precisions[j])
+            mean = once(old + inner(column * self.o, errors) / precisions[j])
+            new = once(move(old, mean, precisions[j]))
             return lax.dynamic_update_index_in_dim(beta, new, j, 0), errors - column * (new - old)
 
         return step

@@ -32,11 +32,12 @@ def integrate_out(
 
     Subtracting the share 1 - √(1/(1 + φΣo)) of each group's weighted mean makes its rows independent.
     """
+    index = groups.index[:, 0]
 
     def by_group(values: Array) -> Array:
-        return jax.ops.segment_sum(values, groups.index, groups.count)
+        return jax.ops.segment_sum(values, index, groups.count)
 
-    errors = errors + effects.values[groups.index]
+    errors = errors + effects.values[index]
     mass = by_group(o)
     divisor = jnp.where(mass > 0, mass, 1)
     mean_x, mean_error = by_group(X * o[:, None]) / divisor[:, None], by_group(o * errors) / divisor
@@ -54,5 +55,5 @@ def integrate_out(
         stretch = jnp.where(rng.uniform(spread.shape) * (spread + stretch**2) < spread + 1, stretch, 1)
         return Effects(values * stretch, precision / stretch**2)
 
-    centred_x = X - (share[:, None] * mean_x)[groups.index]
-    return centred_x, errors - (share * mean_error)[groups.index], redraw
+    centred_x = X - (share[:, None] * mean_x)[index]
+    return centred_x, errors - (share * mean_error)[index], redraw

@@ -14,7 +14,7 @@ from jaxqr.priors.scale import Scale
 class Groups(Pytree):
     """Random intercepts a_g ~ N(0, φ), with √φ ~ half-Cauchy(scale)."""
 
-    index: Any  # (n,), the same in every lane
+    index: Any  # (n,), in one lane that all share
     scale: Any
     count: int = static()
 

@@ -4,6 +4,7 @@ Newton's method minimises the loss with each row blurred by the uncertainty of i
 value. The fixed point is the variational normal fit, which copes with ties and rare dummies.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,71 +13,78 @@ from jax import lax
 from jaxqr.kernels.model import Model, Pilot
 from jaxqr.priors import Normal
 
-ROUNDS = 40
+TRACED_ROUNDS, MOST_ROUNDS = 40, 150
 
 
-class _Round(NamedTuple):
+class Estimate(NamedTuple):
+    """The state of the iteration."""
+
     centre: Any
     curvature: Any  # of the loss, before dividing by σ
     sigma: Any
+    root: Any
     blur: Any  # extra smoothing, which fades as the steps become short
     unsettled: Any
 
-
-def winsorise(model: Model, centre: Any, reach: Any) -> Any:
-    """y with residuals pulled in to ±reach. Near `centre`, this changes the loss by a constant."""
-    fitted = model.outcome.quantile(model.X @ centre)
-    inside = abs(model.y - fitted) <= reach
-    return fitted.__array_namespace__().where(inside, model.y, model.y.clip(fitted - reach, fitted + reach))
+    @property
+    def pilot(self) -> Pilot:
+        """What the marginal moves need."""
+        return Pilot(self.centre, self.curvature / self.sigma, self.root)
 
 
 def approximate(
-    model: Model, start: Any = None, reach: Any = np.inf, rounds: int = ROUNDS, blur: Any = None
-) -> tuple[Pilot, Any]:
-    """The approximation and its σ. Residuals count for at most `reach` in σ."""
+    model: Model, guess: Estimate | None = None, reach: Callable[[Any], Any] | None = None
+) -> Estimate:
+    """Iterate from `guess` or from least squares. In σ, residuals count for at most `reach(residuals)`."""
     X, y, outcome = model.X, model.y, model.outcome
-    xp = X.__array_namespace__()
+    xp, limits = X.__array_namespace__(), np.finfo(y.dtype)
     weights = xp.ones_like(y) if model.weights is None else model.weights
     rows, seen = (weights > 0).sum(dtype=y.dtype), weights * outcome.informative(y)
-    gram = X.T @ (X * seen[:, None])
-    ridge = xp.diag(xp.diag(gram) * xp.finfo(y.dtype).eps ** 0.75 + xp.finfo(y.dtype).tiny ** 0.5)
-    if start is None:
-        start = xp.linalg.solve(gram + ridge, (seen * y) @ X)
-    normal = model.prior if isinstance(model.prior, Normal) else Normal(0.0, 1e15)
-    precision = xp.ones_like(start) / normal.sd**2
+    squares, tiny = xp.einsum("np,np->p", X, X) / rows, limits.tiny**0.25
+    squares = xp.where(squares > 0, squares, 1)
+    weak = Normal().replace(sd=100 * xp.sqrt((y @ y / rows + tiny) / squares))
+    normal = model.prior if isinstance(model.prior, Normal) else weak
+    precision = xp.ones_like(squares) / normal.sd**2
 
-    def root_of(at: _Round) -> Any:
-        matrix = (at.curvature + ridge * (xp.trace(at.curvature) / xp.trace(gram))) / at.sigma
-        return xp.linalg.inv(xp.linalg.cholesky(matrix + xp.diag(precision))).T
+    def ridged(matrix: Any) -> Any:
+        return matrix + xp.diag(squares * (xp.trace(matrix) / squares.sum() * limits.eps**0.75 + tiny))
+
+    def root_of(curvature: Any, sigma: Any) -> Any:
+        return xp.linalg.inv(xp.linalg.cholesky(ridged(curvature) / sigma + xp.diag(precision))).T
 
     def scale_at(mu: Any) -> Any:
-        fitted = outcome.quantile(mu)
-        return model.scale.typical(rows, weights @ outcome.loss(y.clip(fitted - reach, fitted + reach), mu, model.tau))
+        near = y
+        if reach is not None:
+            fitted = outcome.quantile(mu)
+            most = reach(y - fitted)
+            near = y.clip(fitted - most, fitted + most)
+        return model.scale.typical(rows, weights @ outcome.loss(near, mu, model.tau))
 
-    def improve(at: _Round) -> _Round:
-        mu, spread = X @ at.centre, X @ root_of(at)
+    def improve(at: Estimate) -> Estimate:
+        mu, spread = X @ at.centre, X @ at.root
         variance = xp.einsum("np,np->n", spread, spread)
-        width = xp.sqrt(variance + at.blur**2 + xp.finfo(y.dtype).tiny ** 0.5)
+        width = xp.sqrt(variance + at.blur**2 + tiny**2)
         slope, bend = outcome.smoothed(y, mu, model.tau, width)
-        curvature = (at.curvature + X.T @ (X * (weights * bend)[:, None])) / 2  # damped: few rows may bend
-        at = at._replace(curvature=curvature, sigma=scale_at(mu))
-        root = root_of(at)
-        whitened = ((weights * slope) @ X / at.sigma + precision * (at.centre - normal.mean)) @ root
+        bent = X * xp.sqrt(weights * bend)[:, None]
+        curvature, sigma = (at.curvature + bent.T @ bent) / 2, scale_at(mu)  # damped: few rows may bend
+        root = root_of(curvature, sigma)
+        whitened = ((weights * slope) @ X / sigma + precision * (at.centre - normal.mean)) @ root
         step = root @ whitened
         size = xp.sqrt((((X @ step) / width) ** 2).mean())  # trust the smoothing for about one width
-        return at._replace(
-            centre=at.centre - step / xp.maximum(size / 1.5, 1),
-            blur=at.blur * xp.where(size < 1.5, 0.35, 1.2),
-            unsettled=xp.maximum((whitened**2).mean() / 0.01, at.blur**2 / (0.1 * variance.mean())),
-        )
+        blur = at.blur * xp.where(size < 1.5, 0.35, 1.2)
+        unsettled = xp.maximum((whitened**2).mean() / 0.1, at.blur**2 / variance.mean())
+        return Estimate(at.centre - step / xp.maximum(size / 1.5, 1), curvature, sigma, root, blur, unsettled)
 
-    mu = X @ start
-    sigma = scale_at(mu)
-    spread = (seen @ xp.minimum(abs(y - mu), reach)) / seen.sum() + sigma / rows
-    at = _Round(start, gram * (0.1 / spread), sigma, spread if blur is None else blur + 0 * spread, 2 + 0 * spread)
-    if xp is np:
-        while rounds and at.unsettled > 1:
-            at, rounds = improve(at), rounds - 1
-    else:
-        at = lax.fori_loop(0, rounds, lambda _, value: improve(value), at)
-    return Pilot(at.centre, at.curvature / at.sigma, root_of(at)), at.sigma
+    if guess is None:
+        gram = X.T @ (X * seen[:, None])
+        start = xp.linalg.solve(ridged(gram), (seen * y) @ X)
+        sigma = scale_at(X @ start)
+        blur = 2 * sigma / xp.sqrt(model.tau * (1 - model.tau))
+        guess = Estimate(start, gram * (0.2 / blur), sigma, root_of(gram * (0.2 / blur), sigma), blur, blur)
+    if xp is not np:
+        return lax.fori_loop(0, TRACED_ROUNDS, lambda _, at: improve(at), guess)
+    for _ in range(MOST_ROUNDS):
+        guess = improve(guess)
+        if guess.unsettled <= 1:
+            break
+    return guess

@@ -3,15 +3,17 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner, times, total
+from jaxqr.core.pytree import lane_count
 from jaxqr.kernels import augmented, groups, marginal, pilot
 from jaxqr.kernels.model import Model, State
 from jaxqr.outcomes import Censored
 from jaxqr.priors import Bridge, Normal, Prior, ScaleMixture
 
+MOVES = ("auto", "gibbs", "marginal")
 BEFORE_FIRST = np.uint32(2**32 - 1)  # the sweep number whose noise disperses the starts
 
 
@@ -20,11 +22,17 @@ def moves_jointly(prior: Prior) -> bool:
     return isinstance(prior, Normal | ScaleMixture) or (isinstance(prior, Bridge) and prior.mixture)
 
 
-def wants_pilot(model: Model) -> bool:
-    """Whether marginal moves give more effective draws a second than Gibbs steps would."""
-    rows, columns = model.X.shape[:2]
-    if isinstance(model.outcome, Censored):
+def uses_pilot(model: Model, moves: str = "auto") -> bool:
+    """Whether β takes marginal moves. "auto" picks the route with more effective draws a second."""
+    if moves not in MOVES:
+        raise ValueError(f"moves must be one of {', '.join(MOVES)}, not {moves!r}")
+    if moves == "marginal" and model.groups is not None:
+        raise ValueError("marginal moves cannot be combined with group")
+    if isinstance(model.outcome, Censored):  # Powell's loss has no mixture form
         return True
+    if moves != "auto":
+        return moves == "marginal"
+    rows, columns = model.X.shape[:2]
     least = 50 if isinstance(model.prior, Normal) else 300 if moves_jointly(model.prior) else 3000
     return model.groups is None and rows >= max(least, 8 * columns)
 
@@ -32,10 +40,9 @@ def wants_pilot(model: Model) -> bool:
 def with_pilot(model: Model) -> Model:
     """The model with a pilot fitted in each lane."""
     axes = jax.tree.map(lambda leaf: None if leaf.shape[-1] == 1 else -1, model)
-    lanes = max(leaf.shape[-1] for leaf in jax.tree.leaves(model))
     squeezed = jax.tree.map(lambda leaf: jnp.asarray(leaf[..., 0] if leaf.shape[-1] == 1 else leaf), model)
     with jax.default_matmul_precision("highest"):
-        fitted, _ = jax.vmap(pilot.approximate, (axes,), -1, axis_size=lanes)(squeezed)
+        fitted = jax.vmap(lambda one: pilot.approximate(one).pilot, (axes,), -1, axis_size=lane_count(model))(squeezed)
     return model.replace(pilot=fitted)
 
 
@@ -64,3 +71,22 @@ def sweep(model: Model, seed: Array, state: State) -> State:
     """Advance every lane by one sweep."""
     route = augmented if model.pilot is None else marginal
     return route.sweep(Noise(seed, state.sweep, state.beta.dtype), model, state)
+
+
+def blank(model: Model, state: State, length: int) -> dict[str, Array]:
+    """Room for `length` draws."""
+    return jax.tree.map(lambda value: jnp.zeros((length, *value.shape), value.dtype), visible(model, state))
+
+
+def record(model: Model, state: State, draws: dict[str, Array], slot: Array) -> dict[str, Array]:
+    """The draws, with the state written at `slot`."""
+    values = visible(model, state)
+    return {name: lax.dynamic_update_index_in_dim(draws[name], values[name], slot, 0) for name in draws}
+
+
+def visible(model: Model, state: State) -> dict[str, Array]:
+    """The variables that users see."""
+    values = {"beta": state.beta, "sigma": state.sigma}
+    if model.groups is not None:
+        values |= {"group_effect": state.extra.values, "group_sd": state.extra.precision**-0.5}
+    return values

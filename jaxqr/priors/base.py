@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxqr.core.block import Block
 from jaxqr.core.noise import Noise, Shape
+from jaxqr.core.products import once
 from jaxqr.core.pytree import Pytree
 
 Number = Any  # a float, or an array or tracer when JAX maps over a hyperparameter
@@ -83,13 +84,13 @@ class Marginal(Prior):
             def by_likelihood(k: int, old: Array) -> Array:
                 new = mean + normals[k] / jnp.sqrt(precision)
                 gain = self.log_density(new, hyper) - self.log_density(old, hyper)
-                return jnp.where(gain > -slack[k], new, old)
+                return once(jnp.where(gain > -slack[k], new, old))
 
             beta = by_likelihood(0, beta)
             new = jnp.where(coin < 0.25, -beta, from_prior)
             gain = jnp.where(coin < 0.25, self.log_density(new, hyper) - self.log_density(beta, hyper), 0)
             gain -= precision * (new - beta) * (new + beta - 2 * mean) / 2
-            return by_likelihood(1, jnp.where(gain > -slack[2], new, beta))  # a palindrome is reversible
+            return by_likelihood(1, once(jnp.where(gain > -slack[2], new, beta)))  # a palindrome is reversible
 
         normals, slack = rng.normal((count, 2, lanes)), rng.exponential((count, 3, lanes))
         block.scan(move, (normals, slack, self.draw(rng, shape, hyper), rng.uniform(shape)))

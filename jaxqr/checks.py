@@ -1,0 +1,88 @@
+"""Checks of arguments that several interfaces share, and the package's warnings."""
+
+import inspect
+import numbers
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+
+from jaxqr.outcomes import Binary, Censored, Continuous
+from jaxqr.priors import Prior
+
+MOST_LEVELS = 1000
+
+
+class JaxqrWarning(UserWarning):
+    """A doubt about a result."""
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxqr."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, JaxqrWarning, stacklevel=level)
+
+
+def listed(names: Iterable[Any], most: int = 8) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """A whole number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def share(name: str, value: Any) -> float:
+    """A number strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, allowed: Iterable[Any]) -> None:
+    """One of the allowed values."""
+    if value not in (allowed := list(allowed)):
+        raise ValueError(f"{name} must be one of {listed(allowed, 20)}, not {value!r}")
+
+
+def levels(tau: Any) -> np.ndarray:
+    """Distinct quantile levels in ascending order, rounded so that 0.1 + 0.2 is the label 0.3."""
+    values = np.atleast_1d(tau)
+    if values.dtype.kind not in "iuf" or values.ndim != 1:
+        raise TypeError(f"tau must be a number or a list of numbers, not {tau!r}")
+    if not 0 < len(values) <= MOST_LEVELS:
+        raise ValueError(f"tau must hold 1 to {MOST_LEVELS} levels, not {len(values)}")
+    values = np.sort([share("tau", round(float(str(value)), 12)) for value in values])
+    if np.any(repeated := np.diff(values) == 0):
+        raise ValueError(f"tau holds {values[1:][repeated][0]} more than once")
+    return values
+
+
+def parts(prior: Any, outcome: Any, scale: Any, weighted: bool, grouped: bool) -> tuple[Any, Continuous]:
+    """The prior and the outcome, if the model's parts fit together."""
+    if prior is not None and not isinstance(prior, Prior):
+        raise TypeError(f"prior must be an object such as jaxqr.priors.Lasso(), not {prior!r}")
+    if outcome is not None and not isinstance(outcome, Continuous):
+        raise TypeError(f"outcome must be jaxqr.outcomes.Censored(...) or Binary(), not {outcome!r}")
+    if isinstance(outcome, Censored) and grouped:
+        raise ValueError("a Censored outcome cannot be combined with group; use cluster for dependent rows")
+    if isinstance(outcome, Binary) and (weighted or scale is not None):
+        raise ValueError(f"a Binary outcome cannot be combined with {'weights' if weighted else 'scale'}")
+    return prior, outcome or Continuous()
+
+
+def memory(doubles: float, what: str) -> None:
+    """Refuse a job that needs more float64 values at once than this machine can hold."""
+    needed, available = 8 * doubles, psutil.virtual_memory().total
+    if needed > available:
+        raise ValueError(f"{what} would need about {needed / 1e9:,.0f} GB of memory; there are {available / 1e9:.0f}")

@@ -1,0 +1,1 @@
+"""Exact classical fits, batched over lanes: quantile regression, its lasso, and the least-squares lasso."""

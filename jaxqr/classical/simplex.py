@@ -1,0 +1,143 @@
+"""The exact minimum of a piecewise linear loss, by a dual simplex method that steps over many rows at once.
+
+A vertex fits p rows exactly. Each pivot frees the one that is most worth leaving, moves along
+that edge for as long as the loss falls, and takes in the row where it stops.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxqr.core.products import fold, inner, largest, once, times, total, transposed
+
+NUDGE = 1e-11  # a relative random change in y that breaks ties; the last step undoes it
+
+
+class Problem(NamedTuple):
+    """Minimise Σ up·max(r, 0) + down·max(-r, 0) for r = y - Xβ. A row without costs is absent."""
+
+    X: Array
+    y: Array
+    up: Array
+    down: Array
+
+    def loss(self, residual: Array) -> Array:
+        """The objective."""
+        return total(jnp.maximum(self.up * residual, -self.down * residual))
+
+    @property
+    def unit(self) -> Array:
+        """A size of y that outliers barely move: the geometric mean."""
+        present = (self.y != 0).astype(self.y.dtype)
+        return jnp.exp(total(jnp.log(jnp.abs(self.y) + (1 - present))) / jnp.maximum(total(present), 1))
+
+
+class Vertex(NamedTuple):
+    """Each slot holds a row that is fitted exactly, or -1: a free direction that is yet to meet a row."""
+
+    beta: Array
+    residual: Array  # of the nudged y, and zero in just the slots' rows
+    slots: Array
+    edges: Array  # (slot, p): the change in β that raises that slot's fit by one and holds the others
+
+
+def begin(problem: Problem, beta: Array) -> Vertex:
+    """Start anywhere, with every direction free."""
+    jitter = np.random.default_rng(0).uniform(-NUDGE, NUDGE, (len(problem.y), 1))
+    residual = problem.y - times(problem.X, beta) + jitter * (jnp.abs(problem.y) + problem.unit)
+    edges = jnp.broadcast_to(jnp.eye(len(beta), dtype=beta.dtype)[..., None], (len(beta), *beta.shape))
+    return Vertex(beta, residual, jnp.full(beta.shape, -1, jnp.int32), edges)
+
+
+def descend(problem: Problem, vertex: Vertex) -> Vertex:
+    """Pivot until no edge leads down in any lane."""
+    rows, columns, _ = problem.X.shape
+    row, slot = jnp.arange(rows, dtype=jnp.int32)[:, None], jnp.arange(columns, dtype=jnp.int32)[:, None]
+    tolerance = _tolerance(problem)
+
+    def pivot(carry: tuple[Vertex, Array, Array]) -> tuple[Vertex, Array, Array]:
+        (beta, residual, slots, edges), _, count = carry
+        gain, excess = _prices(problem, carry[0])
+        lengths = inner(edges.swapaxes(0, 1), edges.swapaxes(0, 1))
+        merit = once(jnp.where(excess > tolerance, excess**2 / lengths, 0))
+        leaving = largest(jnp.where(merit == largest(merit), slot, 0))
+        edge, need = _pick(edges, leaving), _pick(excess, leaving)
+        direction = edge * jnp.sign(_pick(gain, leaving))
+        rise = once(times(problem.X, direction))
+        distance = once(jnp.where(residual * rise > 0, residual / rise, 0))
+        step = _stop(distance, jnp.abs(rise) * (problem.up + problem.down), need, need > tolerance)
+        moving = step > 0
+        entering = largest(jnp.where(distance == step, row, 0))
+
+        moved = residual - step * rise
+        held = ((residual == 0) & (row != _pick(slots, leaving))) | (row == entering)
+        residual = jnp.where(moving, jnp.where(held, 0, jnp.where(moved == 0, 1e-100, moved)), residual)
+        effect = once(times(edges, _pick(problem.X, entering)))
+        edge = edge / _pick(effect, leaving)
+        exchanged = jnp.where((slot == leaving)[:, None], edge, edges - effect[:, None] * edge)
+        slots = jnp.where(moving & (slot == leaving), entering, slots)
+        return Vertex(beta + step * direction, residual, slots, jnp.where(moving, exchanged, edges)), moving.any(), count + 1
+
+    limit = 50 * columns + 2 * rows
+    return lax.while_loop(lambda carry: carry[1] & (carry[2] < limit), pivot, (vertex, True, 0))[0]
+
+
+def finish(problem: Problem, vertex: Vertex) -> tuple[Array, Array]:
+    """β at this vertex for the true y, and whether duality proves it optimal."""
+    X, y, up, down = problem
+    beta = vertex.beta
+    for _ in range(2):
+        beta += inner(vertex.edges, _of_slots(y - times(X, beta), vertex.slots)[:, None])
+    gain, excess = _prices(problem, vertex)
+    lanes = jnp.arange(beta.shape[-1])
+    dual = _slopes(problem, vertex).at[vertex.slots, lanes].add(jnp.where(vertex.slots < 0, 0, -gain))
+    residual, cost = y - times(X, beta), total(up + down)
+    loss = problem.loss(residual)
+    feasible = (largest(excess) <= 10 * _tolerance(problem)) & (largest(jnp.abs(transposed(X, dual))) <= 1e-8 * cost)
+    return beta, feasible & (loss - inner(dual, residual) <= 1e-9 * loss + NUDGE * cost * problem.unit)
+
+
+def _tolerance(problem: Problem) -> Array:
+    return 1e-12 * total(problem.up + problem.down)
+
+
+def _slopes(problem: Problem, vertex: Vertex) -> Array:
+    return jnp.where(vertex.residual > 0, problem.up, jnp.where(vertex.residual < 0, -problem.down, 0))
+
+
+def _prices(problem: Problem, vertex: Vertex) -> tuple[Array, Array]:
+    """The rate at which the other rows' loss falls along each edge, and its excess over the slot's own cost."""
+    gain = once(times(vertex.edges, once(transposed(problem.X, once(_slopes(problem, vertex))))))
+    return gain, jnp.maximum(gain - _of_slots(problem.down, vertex.slots), -gain - _of_slots(problem.up, vertex.slots))
+
+
+def _stop(distance: Array, weight: Array, need: Array, active: Array) -> Array:
+    """The least positive distance within which the weights sum to `need`, by bisection between rows."""
+
+    def nearest_beyond(point: Any) -> Array:
+        return fold(jnp.minimum, lambda d: jnp.where(d > point, d, jnp.inf), distance)
+
+    def narrow(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = jnp.sqrt(low * high)
+        middle = once(jnp.where(middle < high, jnp.maximum(middle, low), low))
+        enough = fold(jnp.add, lambda d, w: jnp.where(d <= middle, w, 0), distance, weight) >= need
+        within = fold(jnp.maximum, lambda d: jnp.where(d <= middle, d, 0), distance)
+        return jnp.where(enough | (low >= high), low, nearest_beyond(middle)), jnp.where(enough, within, high)
+
+    weight = jnp.where(distance > 0, weight, 0)
+    # No step passes a row that is heavy enough alone.
+    heavy = fold(jnp.minimum, lambda d, w: jnp.where(w >= need, d, jnp.inf), distance, weight)
+    high = jnp.where(active, jnp.minimum(largest(distance), heavy), 0)
+    return lax.while_loop(lambda b: jnp.any(b[0] < b[1]), narrow, (jnp.minimum(nearest_beyond(0), high), high))[1]
+
+
+def _pick(values: Array, index: Array) -> Array:
+    """values[index] in each lane."""
+    return jnp.take_along_axis(values, jnp.expand_dims(index, range(values.ndim - 1)), 0, mode="clip")[0]
+
+
+def _of_slots(values: Array, slots: Array) -> Array:
+    return jnp.where(slots < 0, 0, jnp.take_along_axis(values, slots, 0, mode="clip"))

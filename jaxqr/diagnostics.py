@@ -1,0 +1,70 @@
+"""Rank-normalised R-hat, ESS and MCSE (Vehtari et al. 2021), for many variables at once.
+
+The results are ArviZ's. Every fit needs them, and importing ArviZ takes longer than most fits.
+"""
+
+import functools
+
+import numpy as np
+from scipy.special import ndtri
+
+
+def diagnose(draws: np.ndarray) -> dict[str, np.ndarray]:
+    """`ess_bulk`, `ess_tail`, `r_hat` and `mcse` for draws of shape (chain, draw, ...)."""
+    chains, length = draws.shape[:2]
+    flat = draws.reshape(chains, length, -1)
+    parts = [_diagnose(np.moveaxis(flat[..., i : i + 64], -1, 0)) for i in range(0, flat.shape[-1], 64)]
+    values = np.concatenate(parts, axis=1).reshape(4, *draws.shape[2:])
+    return dict(zip(("ess_bulk", "ess_tail", "r_hat", "mcse"), values, strict=True))
+
+
+def _diagnose(x: np.ndarray) -> np.ndarray:
+    half = x.shape[-1] // 2
+    split = np.concatenate([x[..., :half], x[..., -half:]], axis=1)
+    low, middle, high = np.quantile(x.reshape(len(x), -1), [0.05, 0.5, 0.95], axis=1)[..., None, None]
+    ranks = _normal_scores(split)
+    bulk, mean, *tails = _ess(np.stack([ranks, split - middle, split <= low, split <= high]))
+    r_hat = np.fmax(_r_hat(ranks), _r_hat(_normal_scores(np.abs(split - middle))))
+    r_hat = np.where(np.isnan(r_hat), np.where(split.any((1, 2)), np.inf, 1.0), r_hat)  # stuck, or always zero
+    return np.stack([bulk, np.minimum(*tails), r_hat, x.std((1, 2), ddof=1) / np.sqrt(mean)])
+
+
+@functools.lru_cache(4)
+def _scores(count: int) -> np.ndarray:
+    return ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))  # for ranks 1, 1.5, 2, ...
+
+
+def _normal_scores(x: np.ndarray) -> np.ndarray:
+    flat = x.reshape(len(x), -1)
+    count, order = flat.shape[1], flat.argsort(1)
+    ordered, place = np.take_along_axis(flat, order, 1), np.arange(count)
+    differs, edge = ordered[:, 1:] != ordered[:, :-1], np.ones((len(x), 1), bool)
+    first = np.maximum.accumulate(np.hstack([edge, differs]) * place, 1)
+    last = np.minimum.accumulate(np.where(np.hstack([differs, edge]), place, count)[:, ::-1], 1)[:, ::-1]
+    scores = np.empty_like(ordered, float)
+    np.put_along_axis(scores, order, _scores(count)[first + last], 1)  # ties share their mean rank
+    return scores.reshape(x.shape)
+
+
+def _r_hat(x: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sqrt(1 - 1 / x.shape[-1] + x.mean(-1).var(-1, ddof=1) / x.var(-1, ddof=1).mean(-1))
+
+
+def _ess(x: np.ndarray) -> np.ndarray:
+    """By Geyer's initial monotone sequence, over the last two axes: chains and draws."""
+    chains, length = x.shape[-2:]
+    means, size = x.mean(-1, keepdims=True), chains * length
+    spectrum = np.fft.rfft(x - means, 2 * length)
+    covariance = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(-2))[..., :length] / length
+    pooled = covariance[..., :1] + means.var(-2, ddof=1)
+    rho = 1 - (covariance[..., :1] * length / (length - 1) - covariance) / np.where(pooled > 0, pooled, 1)
+    rho[..., 0] = 1
+    count = (length - 1) // 2
+    even = rho[..., 0 : 2 * count : 2]
+    pairs = even + rho[..., 1 : 2 * count : 2]
+    used = np.logical_and.accumulate(pairs > 0, -1)
+    used[..., -1] = False
+    following = np.take_along_axis(even, used.sum(-1, keepdims=True), -1)[..., 0]
+    time = 2 * (np.minimum.accumulate(pairs, -1) * used).sum(-1) - 1 + np.maximum(following, 0)
+    return np.where(pooled[..., 0] > 0, size / np.maximum(time, 1 / np.log10(size)), size)

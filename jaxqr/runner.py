@@ -1,0 +1,91 @@
+"""The one driver of compiled work: precision, devices, threads and progress."""
+
+import functools
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+CPU_LANES = 64  # a tile this wide stays in cache and still hides the cost of calling each operation
+
+
+def program(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for an outermost program, with the widest vectors that the CPU has."""
+    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+
+
+def call(function: Callable[..., Any], *arguments: Any, x64: bool = True) -> Any:
+    """Run a program in the given precision, whatever JAX's settings, and return NumPy arrays."""
+    with jax.enable_x64(x64):
+        return jax.tree.map(np.asarray, function(*arguments))
+
+
+def on_cpu() -> bool:
+    """Whether JAX has found no accelerator."""
+    return jax.default_backend() == "cpu"
+
+
+def worker_count() -> int:
+    """One worker for each accelerator, or for each core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores if on_cpu() else 1, jax.local_device_count())
+
+
+def tile_width(lanes: int, doubles: float) -> int:
+    """Lanes to a call, if each holds so many values: all that fit on a GPU, a cache's worth on a CPU."""
+    if on_cpu():
+        return int(np.clip(2 ** np.floor(np.log2(2**22 / doubles)), 1, CPU_LANES))
+    budget = jax.local_devices()[0].memory_stats()["bytes_limit"] / 2
+    most = max(1, min(int(budget / (8 * doubles)), -(-lanes // jax.local_device_count())))
+    return -(-lanes // -(-lanes // most))  # equal tiles
+
+
+def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iterator[tuple[int, T]]:
+    """Run the jobs on every core or device, and yield each index and result as it is ready."""
+    if len(jobs) == 1:
+        yield 0, jobs[0]()
+        return
+    workers, devices = workers or worker_count(), jax.local_devices()
+    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for index in range(workers):
+        idle.put(devices[index % len(devices)])
+    local = threading.local()
+
+    def work(job: Callable[[], T]) -> T:
+        with jax.default_device(local.device):
+            return job()
+
+    pool = ThreadPoolExecutor(workers, initializer=lambda: setattr(local, "device", idle.get()))
+    try:
+        futures = {pool.submit(work, job): index for index, job in enumerate(jobs)}
+        for future in as_completed(futures):
+            yield futures.pop(future), future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_tiles(function: Callable[..., Any], tile: Callable[[np.ndarray], Any], lanes: int, doubles: float) -> Any:
+    """Apply a float64 program to `tile(lane numbers)` for all lanes, and join its results."""
+    width = min(tile_width(lanes, doubles), lanes)
+
+    def job(first: int) -> Any:
+        return call(function, *tile(np.minimum(np.arange(first, first + width), lanes - 1)))
+
+    results = dict(run_all([functools.partial(job, first) for first in range(0, lanes, width)]))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :lanes], *map(results.get, sorted(results)))
+
+
+def progress(total: int, unit: str, show: bool | None = None, done: int = 0) -> Any:
+    """A bar with the time remaining. By default it appears in terminals and notebooks, for long jobs."""
+    from tqdm import tqdm
+
+    if show is None:
+        show = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(total=total, initial=done, unit=unit, delay=1.5, disable=not show, leave=False, smoothing=0.05)

@@ -1,0 +1,197 @@
+"""Every sampler against quadrature and a joint-distribution test, and proof that these checks can fail."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from oracles import PRIORS, Z_LIMIT, check, worst_z
+
+import jaxqr
+from jaxqr import outcomes, priors
+from jaxqr.core.pytree import one_lane
+from jaxqr.core.variates import normal_outside
+from jaxqr.kernels import sweep as kernel
+from jaxqr.kernels.groups import Effects
+from jaxqr.kernels.model import Groups, Model
+
+SCALE = priors.InverseGamma(2.0, 1.0)
+X, Y, TAU = oracles.small_problem()
+
+
+def chains(prior, dtype="float64", X=X, y=Y, count=128, **options):
+    with jax.enable_x64(dtype == "float64"):
+        arrays = X.astype(dtype), y.astype(dtype)
+        run = jax.jit(jax.vmap(lambda key: jaxqr.sample(key, *arrays, TAU, prior, draws=2000, warmup=1000, **options)))
+        draws = jax.tree.map(np.asarray, run(jax.random.split(jax.random.key(0), count)))
+    assert draws.beta.dtype == dtype
+    return draws
+
+
+def expected(mass, loss):
+    shape, rate = SCALE.a + len(Y), SCALE.b + loss
+    return oracles.exact_features(mass, -shape * np.log(rate), rate / (shape - 1))
+
+
+@functools.cache
+def exact(name):
+    return expected(oracles.grid_mass(PRIORS[name]), oracles.summed(lambda i, mu: check(Y[i] - mu, TAU), X))
+
+
+def quadrature_z(name, prior=None, **options):
+    return worst_z(oracles.chain_features(chains(prior or PRIORS[name], scale=SCALE, **options)), exact(name))
+
+
+def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lanes=8192):
+    """Start from the prior, then alternate new data with a sweep. The prior must remain the law."""
+    rng = np.random.default_rng(2)
+    beta, hyper = oracles.prior_draw(PRIORS[name], rng, (columns, lanes))
+    sigma = np.ones(lanes) if outcome else 1 / rng.gamma(6, 1 / 5, lanes)
+    design, index = 0.7 * rng.normal(size=(rows, columns)), np.arange(rows) % max(groups, 1)
+    scale = priors.scale.Fixed(1.0) if outcome else priors.InverseGamma(6.0, 5.0)
+    model = Model(design, np.zeros(rows), TAU, prior or PRIORS[name], scale, outcome or outcomes.Continuous())
+    model, effects = one_lane(model.replace(joint=rows > columns), float), None
+    if groups:
+        sd = np.abs(rng.standard_cauchy(lanes))
+        effects = Effects(sd * rng.normal(size=(groups, lanes)), sd**-2)
+        model = model.replace(groups=Groups(index[:, None], np.ones(1), groups))
+    seed = rng.integers(2**32, size=(2, lanes), dtype=np.uint32)
+
+    def mean(state):
+        return design @ state.beta + (state.extra.values[index] if groups else 0)
+
+    def statistics(state, y):
+        size = jnp.abs(state.beta) / (1 + jnp.abs(state.beta))
+        residual = (2 * y - 1) * mean(state) if outcome else (y - mean(state)) / state.sigma
+        values = [jnp.tanh(state.beta).mean(0), size.mean(0), (size**2).mean(0), size[0] * size[-1]]
+        values += [jnp.tanh(residual).mean(0), jnp.tanh(residual**2 / 9).mean(0)]
+        values += [] if outcome else [jnp.log(state.sigma)]
+        values += [jnp.log(state.extra.precision), jnp.tanh(state.extra.values**2).mean(0)] if groups else []
+        return jnp.stack(values)
+
+    with jax.enable_x64(True):
+        model = jax.device_put(model)
+        state = kernel.State(beta, sigma, hyper, effects, np.zeros(lanes, np.int32), np.uint32(0))
+        step = jax.jit(lambda y, state: kernel.sweep(model.replace(y=y), seed, state))
+        statistics = jax.jit(statistics)
+        for turn in range(25):
+            errors = rng.exponential(size=(rows, lanes)) / TAU - rng.exponential(size=(rows, lanes)) / (1 - TAU)
+            y = mean(jax.tree.map(np.asarray, state)) + np.asarray(state.sigma) * errors
+            y = 1.0 * (y > 0) if outcome else y
+            if turn == 0:
+                before = statistics(state, y)
+            state = step(y, state)
+        assert np.mean(np.asarray(state.beta) != beta) > 0.6
+        return worst_z(np.asarray(statistics(state, y) - before))
+
+
+@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_gibbs_matches_quadrature(name, dtype):
+    assert quadrature_z(name, dtype=dtype, moves="gibbs") < Z_LIMIT
+
+
+QUICK = {"normal", "lasso", "spike_and_slab", "adaptive_marginal", "adaptive_uniform"}
+
+
+@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in PRIORS])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
+def test_marginal_moves_match_quadrature(name, dtype):
+    assert quadrature_z(name, dtype=dtype, moves="marginal") < Z_LIMIT
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_joint_distribution(name):
+    assert geweke_z(name) < Z_LIMIT
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("lasso", {"rows": 6}),
+        ("normal", {"rows": 6}),
+        ("normal", {"rows": 40, "columns": 34, "lanes": 1024}),
+        ("normal", {"groups": 4}),
+        ("adaptive_marginal", {"groups": 4}),
+        ("lasso", {"outcome": outcomes.Binary()}),
+        ("normal", {"outcome": outcomes.Binary(), "groups": 4}),
+    ],
+    ids=["wide", "wide normal", "many columns", "groups", "groups by slope", "binary", "binary groups"],
+)
+def test_joint_distribution_of_other_models(name, options):
+    assert geweke_z(name, **options) < Z_LIMIT
+
+
+@pytest.mark.parametrize("moves", ["gibbs", "marginal"])
+def test_weights_fixed_scale_and_a_flat_coefficient(moves):
+    weights, prior = np.arange(20) % 4 / 1.5, PRIORS["adaptive_lasso"]
+    mass = np.outer(np.append(oracles.WIDTH, 0), oracles.grid_mass(prior).sum(0))
+    loss = oracles.summed(lambda i, mu: weights[i] * check(Y[i] - mu, TAU), X)
+    draws = chains(prior, scale=0.7, weights=weights, unshrunk=1, moves=moves)
+    assert worst_z(oracles.chain_features(draws, sigma=False), oracles.exact_features(mass, -loss / 0.7)) < Z_LIMIT
+
+
+@pytest.mark.parametrize("name", ["normal", "lasso"])
+def test_censored_matches_quadrature(name):
+    y = Y.clip(-1, 2)
+    loss = oracles.summed(lambda i, mu: check(y[i] - mu.clip(-1, 2), TAU), X)
+    prior = PRIORS[name] if name == "normal" else priors.Lasso(20.0, 5.0)  # the loss is bounded: keep to the grid
+    draws = chains(prior, y=y, scale=SCALE, outcome=outcomes.Censored(-1, 2))
+    assert worst_z(oracles.chain_features(draws), expected(oracles.grid_mass(prior), loss)) < Z_LIMIT
+
+
+@pytest.mark.parametrize("moves", ["gibbs", "marginal"])
+def test_binary_matches_quadrature(moves):
+    def minus_log_probability(i, mu):
+        zero = np.where(mu > 0, TAU * np.exp((TAU - 1) * mu), 1 - (1 - TAU) * np.exp(TAU * np.minimum(mu, 0)))
+        return -np.log(1 - zero if Y[i] > 0 else zero)
+
+    prior = PRIORS["normal"]
+    exact = oracles.exact_features(oracles.grid_mass(prior), -oracles.summed(minus_log_probability, X))
+    draws = chains(prior, y=1.0 * (Y > 0), outcome=outcomes.Binary(), moves=moves)
+    assert worst_z(oracles.chain_features(draws, sigma=False), exact) < Z_LIMIT
+
+
+def test_the_wide_draw_with_flat_coefficients_matches_the_square_one():
+    rng = np.random.default_rng(3)
+    design, y = rng.normal(size=(12, 9)), 3 + rng.normal(size=12)
+    design[:, 0] = 1
+    options = {"scale": SCALE, "unshrunk": 2, "moves": "gibbs", "count": 64}
+    wide = chains(PRIORS["lasso"], X=design[:7], y=y[:7], **options).beta
+    square = chains(PRIORS["lasso"], X=design, y=y, weights=1.0 * (np.arange(12) < 7), **options).beta
+    moments = [np.vstack([beta.mean(1).T, np.abs(beta).mean(1).T]) for beta in (wide, square)]
+    assert oracles.two_sample_z(*moments) < Z_LIMIT
+
+
+class WithoutTheFactor(priors.ReciprocalAdaptiveLasso):
+    """The printed uniform sampler drops β⁻² from β's conditional."""
+
+    def uniform_move(self, inputs, old, mean, precision):
+        return normal_outside(inputs[0][:3], mean, precision, inputs[1], old)
+
+
+class ShiftedZeta(priors.ReciprocalAdaptiveLasso):
+    """The printed normal sampler has 1/u in ζ's rate."""
+
+    def zeta_rate(self, beta, cut):
+        return jnp.abs(beta) + cut
+
+
+class SplicedShape(priors.ReciprocalLasso):
+    """The printed shape of λ is c + 2p."""
+
+    def conditional(self, beta):
+        shape, rate = super().conditional(beta)
+        return shape + len(beta), rate
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [("adaptive_uniform", WithoutTheFactor), ("adaptive_normal", ShiftedZeta), ("reciprocal_normal", SplicedShape)],
+)
+def test_both_checks_catch_a_printed_error(name, wrong):
+    prior = wrong(**vars(PRIORS[name]))
+    assert quadrature_z(name, prior, moves="gibbs") > 2 * Z_LIMIT
+    assert geweke_z(name, prior) > 2 * Z_LIMIT

@@ -105,7 +105,7 @@ def correlation(first: Calibration, second: Calibration, row: np.ndarray, other:
     return float(factor * vectors[0][0] @ vectors[1][0] + vectors[0][1] @ vectors[1][1])
 
 
-def interval(estimate: np.ndarray, se: np.ndarray, freedom: float, level: float) -> np.ndarray:
+def interval(estimate: np.ndarray, se: np.ndarray, freedom: float | np.ndarray, level: float) -> np.ndarray:
     """Student's lower and upper limits."""
     return estimate + np.multiply.outer([-1, 1], stdtrit(freedom, (1 + level) / 2) * se)
 

@@ -13,11 +13,12 @@ def repeat(values: Array, lanes: int) -> Array:
     return values if values.shape[-1] == 1 else jnp.tile(values, FOLDS + 1)
 
 
-def split(weights: Array, lanes: int) -> tuple[Array, Array, np.ndarray]:
-    """Training and test weights, with row i held out in fold i mod 5, and each copy's share of the rows."""
-    held = np.repeat(np.arange(len(weights))[:, None] % FOLDS == np.arange(FOLDS + 1), lanes, axis=1)
+def split(weights: Array, lanes: int, fold: Array | None = None) -> tuple[Array, Array, Array]:
+    """Training and test weights, and each copy's share of the rows. Row i is in fold `fold[i]` mod 5."""
+    fold = jnp.arange(len(weights)) if fold is None else fold
+    held = jnp.repeat(fold[:, None] % FOLDS == np.arange(FOLDS + 1), lanes, axis=1)
     weights = repeat(weights, lanes)
-    return weights * ~held, weights * held, 1 - held.mean(0)
+    return weights * ~held, weights * held, 1 - held.mean(0, weights.dtype)
 
 
 def choose(betas: Array, optimal: Array, losses: Array) -> tuple[Array, Array, Array]:

@@ -26,14 +26,14 @@ def solve(X: Array, y: Array, tau: Array, weights: Any = None, penalty: Any = No
     return (beta if penalty is None else _snap(problem, beta)) / size, optimal
 
 
-def cross_validate(X: Array, y: Array, tau: Array, weights: Array, shares: Array) -> tuple[Array, Array, Array]:
+def cross_validate(X: Array, y: Array, tau: Array, weights: Array, shares: Array, fold: Any = None) -> tuple[Array, Array, Array]:
     """As `solve` with the penalty λ·shares, for the λ with the least held-out check loss. Returns λ too."""
     lanes = lane_count((X, y, tau))
     X, size = _scaled(X)
     reach = jnp.where(shares > 0, size / jnp.where(shares > 0, shares, 1), 0)
     top = 4 * jnp.sqrt(tau * (1 - tau) * inner(weights, weights)) * largest(reach)  # noise alone stays below
     X, y, tau, shares, top = (folds.repeat(a, lanes) for a in (X, y, tau, shares / size, top))
-    train, test, fraction = folds.split(weights, lanes)
+    train, test, fraction = folds.split(weights, lanes, fold)
 
     def problem_at(step: Any) -> Problem:
         return _problem(X, y, tau, train, shares * top * fraction * step)

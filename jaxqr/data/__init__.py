@@ -1,0 +1,1 @@
+"""From users' files, frames and formulas to a checked design matrix."""

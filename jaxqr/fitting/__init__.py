@@ -1,0 +1,1 @@
+"""Fits of one data set from a formula, and their results."""

@@ -1,1 +1,1 @@
-"""The study files that ship with jaxqr, importable as ``jaxqr.experiments``."""
+"""The bundled study files."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxqr.fitting.result import Fit, load
     from jaxqr.sampling import gibbs, sample
     from jaxqr.studies.methods import Bayes
+    from jaxqr.studies.replay import replay
     from jaxqr.studies.results import Results
     from jaxqr.studies.run import run_study
     from jaxqr.studies.study import Study
@@ -31,6 +32,7 @@ __all__ = [
     "load",
     "outcomes",
     "priors",
+    "replay",
     "rq",
     "rq_many",
     "run_study",
@@ -48,6 +50,7 @@ _HOMES = {
     "fit": "fitting.bayes",
     "gibbs": "sampling",
     "load": "fitting.result",
+    "replay": "studies.replay",
     "rq": "fitting.classical",
     "rq_many": "classical.batch",
     "run_study": "studies.run",

@@ -68,6 +68,12 @@ def variables(side: Any, columns: Sequence[str] | None = None) -> dict[str, bool
     return found
 
 
+def names_in(formula: str) -> list[str]:
+    """The columns that a formula names outright."""
+    parsed = parse(formula, ["\0"])
+    return [name for name in variables([*parsed.lhs, *parsed.rhs]) if name != "\0"]
+
+
 def require(name: Any, columns: Sequence[str], role: str = "column") -> None:
     """Refuse a name that is not a column."""
     if not isinstance(name, str):

@@ -1,0 +1,5 @@
+"""`python -m jaxqr`."""
+
+from jaxqr.cli import main
+
+raise SystemExit(main())

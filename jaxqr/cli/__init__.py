@@ -1,0 +1,88 @@
+"""The command line."""
+
+import argparse
+import errno
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jaxqr
+
+
+def parser() -> argparse.ArgumentParser:
+    """Every command and option. Building it imports nothing heavy, so that --help is instant."""
+    top = argparse.ArgumentParser(prog="jaxqr", description="Fast Bayesian quantile regression.")
+    top.add_argument("--version", action="version", version=jaxqr.__version__)
+    commands = top.add_subparsers(dest="command", required=True)
+
+    run = commands.add_parser("run", help="run or resume a study", allow_abbrev=False)
+    run.add_argument("study", help="a TOML file, or a bundled study such as sparse")
+    run.add_argument("--out", required=True, metavar="DIR", help="the folder for checkpoints and reports")
+    run.add_argument("--methods", type=_names, metavar="A,B", help="only these methods")
+    for name in "replications", "draws", "warmup", "seed":
+        run.add_argument(f"--{name}", type=int, metavar="N", help="instead of the file's value")
+    run.add_argument("--workers", type=int, metavar="N", help="threads (default: every core or GPU)")
+    run.add_argument("--width", type=int, metavar="N", help="lanes in a tile, for a new folder")
+    run.add_argument("--slurm", type=_settings, metavar="jobs=4,KEY=VALUE", help="run on Slurm with these submitit parameters")
+
+    report = commands.add_parser("report", help="rebuild a study's reports without sampling")
+    report.add_argument("folder")
+
+    fit = commands.add_parser("fit", help="fit a formula to a CSV file", allow_abbrev=False)
+    fit.add_argument("file")
+    fit.add_argument("formula", help='such as "y ~ x + C(g)"')
+    fit.add_argument("--tau", type=_numbers, default=[0.5], metavar="0.1,0.5", help="quantile levels (default: 0.5)")
+    fit.add_argument("--prior", help="lasso, horseshoe, spike_and_slab, ... (default: weak)")
+    fit.add_argument("--unshrunk", type=_names, metavar="A,B", help="terms that the prior leaves alone")
+    fit.add_argument("--out", metavar="DIR", help="write summary.csv, fit.nc and coefficients.png there")
+    fit.add_argument("--overwrite", action="store_true", help="replace a fit that is already in DIR")
+    for name, meaning in ("weights", "row weights"), ("cluster", "clusters, for intervals"), ("group", "groups"):
+        fit.add_argument(f"--{name}", metavar="COLUMN", help=f"the column of {meaning}")
+    for side in "lower", "upper":
+        fit.add_argument(f"--{side}", type=float, metavar="LIMIT", help=f"the response is censored at this {side} limit")
+    fit.add_argument("--binary", action="store_true", help="the response is 0 or 1")
+    for name in "chains", "draws", "warmup", "thin", "seed":
+        fit.add_argument(f"--{name}", type=int, metavar="N", help="as in jaxqr.fit")
+    fit.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the file's decimal mark, . or ,")
+    fit.add_argument("--encoding", default="utf-8-sig", help="the file's encoding (default: UTF-8)")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. A user's mistake gives one line and status 2."""
+    arguments = parser().parse_args(argv)
+    try:
+        from jaxqr.cli import commands
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            commands.keep_compiled_programs()
+            print(getattr(commands, arguments.command)(arguments))
+    except KeyboardInterrupt:
+        print("\nstopped" + "; the same command resumes" * (arguments.command == "run"), file=sys.stderr)
+        return 130
+    except (ValueError, TypeError, OSError, ImportError, ArithmeticError, MemoryError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        message = "the disk is full; finished work is kept, so free some space and run this again" if full else error
+        print(f"jaxqr: error: {' '.join(str(message).split())}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(value) for value in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give numbers such as 0.1,0.5,0.9, not {text!r}") from None
+
+
+def _settings(text: str) -> dict[str, Any]:
+    pairs = [item.partition("=") for item in _names(text)]
+    if not all(value for _, _, value in pairs):
+        raise argparse.ArgumentTypeError(f"give settings such as jobs=4,timeout_min=60, not {text!r}")
+    return {key: int(value) if value.isdecimal() else value for key, _, value in pairs}

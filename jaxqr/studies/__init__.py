@@ -1,0 +1,1 @@
+"""Simulation and real-data studies: designs, methods, checkpoints, measures and reports."""

@@ -1,0 +1,45 @@
+"""One replication of a study, as a full fit."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxqr import checks
+from jaxqr.fitting.bayes import fit
+from jaxqr.fitting.classical import rq
+from jaxqr.studies.methods import NAMED, Bayes
+from jaxqr.studies.study import Study
+from jaxqr.studies.tiles import Worker
+
+
+def replay(
+    study: Study | str | os.PathLike[str],
+    method: str,
+    replication: int,
+    error: str | None = None,
+    tau: float | None = None,
+    scenario: int = 0,
+    **options: Any,
+) -> Any:
+    """Fit that replication's data again with `fit` or `rq`, which take `options`. The data are in `.design.frame`."""
+    study = Study.read(study)
+    checks.choice("method", method, study.methods)
+    checks.choice("scenario", scenario, range(len(study.scenarios)))
+    cell = study.cells[0][0] if error is None else error, study.tau[0] if tau is None else tau
+    checks.choice("(error, tau)", cell, study.cells)
+    lane = checks.count("replication", replication, least=0) * len(study.cells) + study.cells.index(cell)
+    tile, chosen = Worker(study).tile(scenario, np.array([lane])), study.methods[method]
+
+    first = int(tile.scenario.intercept)
+    data = {f"x{j + 1}": column for j, column in enumerate(tile.data.X[0].T[first:])}
+    formula = f"y ~ {first} + {' + '.join(data)}"
+    data["y"] = tile.data.y[0]
+    if chosen == NAMED["qr"]:
+        return rq(formula, data, cell[1], **options)
+    if not isinstance(chosen, Bayes):  # cross-validated or a user's own: there is no fuller fit than the study's
+        found = chosen.fit(Worker(study).tile(scenario, np.array([lane]), method))
+        return {name: values[0] for name, values in found.items()} | {"data": data}
+    if tile.scenario.groups:
+        data["group"], options = np.arange(tile.scenario.rows) % tile.scenario.groups, options | {"group": "group"}
+    return fit(formula, data, cell[1], standardize=False, **chosen.options(tile.scenario) | options)

@@ -1,0 +1,133 @@
+"""Running a study into a folder, and resuming it."""
+
+import datetime
+import functools
+import importlib.metadata
+import os
+import platform
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+import jaxqr
+from jaxqr import checks, runner
+from jaxqr.studies import folder as folders
+from jaxqr.studies import identity, tiles
+from jaxqr.studies.folder import Folder
+from jaxqr.studies.results import Results
+from jaxqr.studies.study import Study
+from jaxqr.studies.tiles import Worker
+
+
+class Job(NamedTuple):
+    """One tile of one method. The token names the method's files."""
+
+    method: str
+    token: str
+    scenario: int
+    number: int
+    width: int
+
+
+def run_study(
+    study: Study | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    width: int | None = None,
+    slurm: dict[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Compute what the folder `out` lacks, write its reports and return them.
+
+    Args:
+        study: A `Study`, a TOML file or a bundled study's name.
+        out: A new folder, or one that holds part of this study.
+        workers: Threads. The default uses every core or GPU.
+        width: Lanes in a tile, for a new folder. The default suits this machine's device.
+        slurm: Run on a cluster: `jobs`, and submitit's parameters such as `timeout_min`.
+        progress: Whether to show a bar. The default does in terminals and notebooks.
+    """
+    study, folder = Study.read(study), Folder(os.fspath(out))
+    workers, width = (v if v is None else checks.count(k, v) for k, v in (("workers", workers), ("width", width)))
+    worker = Worker(study)
+    with folder.locked():
+        manifest = _extended(folder, worker, width)
+        lanes = study.replications * len(study.cells)
+        jobs = [
+            Job(name, manifest["methods"][name]["token"], index, number, scenario["width"])
+            for index, scenario in enumerate(manifest["scenarios"])
+            for number in range(-(-lanes // scenario["width"]))
+            for name in study.methods
+        ]
+        todo = missing(folder, jobs)
+        if todo:
+            manifest["runs"].append(_provenance(slurm))
+        folder.write_manifest(manifest)
+        with runner.progress(len(jobs), "tile", progress, len(jobs) - len(todo)) as bar:
+            if slurm is None:
+                compute(worker, folder, todo, workers, bar.update)
+            else:
+                from jaxqr.studies import cluster
+
+                work = functools.partial(_on_a_node, study, Folder(folder.path.resolve()), workers)
+                cluster.run(work, functools.partial(missing, folder), todo, folder.path / "slurm", slurm, bar)
+        results = Results(folder.path)
+        results.write()
+    return results
+
+
+def missing(folder: Folder, jobs: list[Job]) -> list[Job]:
+    """The jobs without a sound file."""
+    return [job for job in jobs if folder.read_tile(job.token, job.scenario, job.number) is None]
+
+
+def compute(worker: Worker, folder: Folder, jobs: list[Job], workers: int | None, done: Callable[[], Any]) -> None:
+    """Compute and store tiles on this machine."""
+
+    def one(job: Job) -> None:
+        record = worker.compute(job.scenario, job.method, job.number, job.width)
+        folder.write_tile(job.token, job.scenario, job.number, record)
+
+    for _ in runner.run_all([functools.partial(one, job) for job in jobs], workers):
+        done()
+
+
+def _on_a_node(study: Study, folder: Folder, workers: int | None, jobs: list[Job]) -> None:
+    compute(Worker(study), folder, missing(folder, jobs), workers, lambda: None)
+
+
+def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, Any]:
+    """The folder's manifest with this run's methods and replications, unless the study has changed."""
+    study, manifest = worker.study, folder.read_manifest()
+    asked = identity.of_study(study)
+    if manifest is None:
+        if foreign := [name for name in folders.REPORTS if (folder.path / name).exists()]:
+            raise ValueError(f"{folder.path} holds a {foreign[0]} that this run would replace: choose another folder")
+        scenarios = [
+            {"name": s.name, "labels": s.labels, "terms": s.terms, "intercept": s.intercept}
+            | {"width": width or tiles.width(study, s)}
+            for s in study.scenarios
+        ]
+        manifest = {"format": folders.FORMAT, "study": asked, "cells": study.cells, "scenarios": scenarios}
+        manifest |= {"methods": {}, "runs": []}
+    change = identity.difference(manifest["study"], asked)
+    for name in study.methods:
+        settings = identity.of_method(worker, name)
+        stored = manifest["methods"].setdefault(name, {"token": uuid.uuid4().hex[:12], "settings": settings})
+        change = change or identity.difference(stored["settings"], settings, f"methods.{name}")
+    if change:
+        raise ValueError(f"{folder.path} holds a different study: {change}. Choose another folder")
+    return manifest | {"title": study.title, "replications": study.replications, "tables": study.tables}
+
+
+def _provenance(slurm: dict[str, Any] | None) -> dict[str, str]:
+    return {
+        "date": datetime.date.today().isoformat(),
+        "device": "cluster" if slurm is not None else f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}",
+        "jaxqr": jaxqr.__version__,
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in ("jax", "numpyro", "numpy")},
+    }

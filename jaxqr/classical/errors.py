@@ -30,8 +30,10 @@ def iid_density(residuals: np.ndarray, tau: float, columns: int) -> np.ndarray:
     near = np.sort(residuals[np.argsort(np.abs(residuals))][zeros : zeros + count])
     if len(near) < 2:
         return np.zeros(rows)
-    line = np.column_stack([np.ones(len(near)), np.arange(len(near)) / (rows - columns)])
-    slope = batch.proved(*call(batch.solve, line[..., None], near[:, None], np.array([0.5])))[1, 0]
+    line = np.column_stack([np.ones(len(near)), (zeros + 1 + np.arange(len(near))) / (rows - columns)])
+    # This median is often not unique. Starting from zero, as Barrodale and Roberts do, settles which is taken.
+    problem = line[..., None], near[:, None], np.array([0.5]), None, None, np.zeros((2, 1))
+    slope = batch.proved(*call(batch.solve, *problem))[1, 0]
     return np.full(rows, 1 / slope if slope > 0 else 0.0)
 
 

@@ -160,7 +160,7 @@ def _check_size(terms: Any, frame: pd.DataFrame) -> None:
 
 def _materialise(formula: Any, frame: pd.DataFrame) -> Any:
     options = {} if hasattr(formula, "column_names") else {"output": "numpy", "na_action": "ignore"}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    with warnings.catch_warnings(), np.errstate(all="ignore"), formulas.repeatable(getattr(formula, "formula", formula)):
         warnings.simplefilter("error", DataMismatchWarning)
         try:
             return formula.get_model_matrix(frame, context=formulas.CONTEXT, **options)

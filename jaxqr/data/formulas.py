@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import contextlib
 import difflib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,12 +29,30 @@ _PLAIN = ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.keyword, 
 _OPERATORS = ast.operator, ast.unaryop, ast.cmpop
 
 
+@contextlib.contextmanager
+def repeatable(formula: Any) -> Iterator[None]:
+    """Keep formulaic's aliases for quoted names the same on each use, and NumPy's global generator as it was.
+
+    formulaic draws some aliases at random, and would then fit a transform such as scale() again on new data.
+    """
+    if "`" not in str(formula):
+        yield
+        return
+    state = np.random.get_state()
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        np.random.set_state(state)
+
+
 def parse(formula: str, columns: Sequence[str]) -> Any:
     """The formula with `.` standing for the given columns."""
     if not isinstance(formula, str):
         raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
     try:
-        parsed: Any = Formula(formula, _context={"__formulaic_variables_available__": columns})
+        with repeatable(formula):
+            parsed: Any = Formula(formula, _context={"__formulaic_variables_available__": columns})
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"cannot read the formula {formula!r}: {str(error).splitlines()[0]}") from None
     sides = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
@@ -120,4 +139,6 @@ def _expressions(terms: Any) -> Iterator[tuple[ast.expr, dict[str, str]]]:
             yield ast.Name("column"), {"column": factor.expr}
         elif factor.eval_method.value == "python":
             aliases: dict[str, str] = {}
-            yield ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval").body, aliases
+            with repeatable(factor.expr):
+                code = sanitize_variable_names(factor.expr, {}, aliases)
+            yield ast.parse(code, mode="eval").body, aliases

@@ -97,15 +97,22 @@ class RqFit(Fitted):
         return pd.Series(value, self._taus, name="objective")
 
     def summary(self, se: str | None = None, level: float = 0.95, replicates: int = 1000) -> pd.DataFrame:
-        """Estimates with "nid" (the default), "iid", "ker" or "boot" errors. Clusters and penalties need "boot"."""
+        """Estimates with "nid", "iid", "ker" or "boot" errors.
+
+        The default is "nid", but "boot" with clusters or a penalty, and "ker" where "nid" is plainly too small.
+        """
         cluster, (rows, columns) = self.design.index("cluster"), self.design.X.shape
         resampled = cluster is not None or self._penalties is not None
-        se = se or ("boot" if resampled else "nid")
+        chosen, se = se is not None, se or ("boot" if resampled else "nid")
         checks.choice("se", se, METHODS)
         if resampled and se != "boot":
             raise ValueError(f"se={se!r} ignores the {'penalty' if cluster is None else 'clusters'}: use se='boot'")
         level, replicates = checks.share("level", level), checks.count("replicates", replicates, least=2)
         values = None if se == "boot" else self._asymptotic(se)
+        if values is not None and not chosen and rows >= 20 * columns:  # "nid" assumes that nearby quantiles are linear too
+            kernel = self._asymptotic("ker")
+            if kernel is not None and (kernel > 2.5 * values).any():
+                se, values = "ker", kernel
         if values is None:
             if se != "boot":
                 checks.warn(f"ties or too few rows leave no density estimate for se={se!r}: using the bootstrap")

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxqr.kernels.model import Model, Screen
 from jaxqr.kernels.pilot import Estimate, approximate
+from jaxqr.outcomes import Censored
 
 SAMPLE = 4000  # rows that are enough for a quantile of the residuals, or for a first pilot
 NEGLIGIBLE = 1e-11  # noise, in units of y's spread
@@ -30,7 +31,8 @@ def locate(model: Model, robust: bool) -> Estimate:
     """The pilot for a model without lanes. Tall data start from the pilot of a sample of their rows."""
     rows, columns = model.X.shape
     guess = None
-    if rows > 2 * max(SAMPLE, 100 * columns, 20 * columns / min(model.tau, 1 - model.tau)):
+    convex = not isinstance(model.outcome, Censored)  # else a sample could end in the wrong basin
+    if convex and rows > 2 * max(SAMPLE, 100 * columns, 20 * columns / min(model.tau, 1 - model.tau)):
         some = np.sort(np.random.default_rng(0).choice(rows, rows // 8, replace=False, shuffle=False))
         weights = None if model.weights is None else model.weights[some]
         guess = locate(model.replace(X=model.X[some], y=model.y[some], weights=weights), robust)
@@ -49,12 +51,15 @@ def safety(model: Model, estimate: Estimate) -> np.ndarray:
     return model.outcome.margin(model.y, model.X @ estimate.centre) / (sd + 1e-150)
 
 
-def screen_size(rows: int, columns: int) -> int | None:
+def screen_size(model: Model, levels: np.ndarray) -> int | None:
     """Rows to keep, so that draws almost never leave the screened region; None if that saves little.
 
-    It depends on the shape alone, so that another fit of the same shape compiles nothing.
+    It does not depend on the data, so that another fit of the same shape compiles nothing.
     """
-    kept = int((columns**0.5 + 4.5) * (rows * columns) ** 0.5)
+    rows, columns = model.X.shape
+    corners = 4 if isinstance(model.outcome, Censored) else 1  # the limits are corners too, and widen the posterior
+    extreme = np.minimum(levels, 1 - levels).max() < 0.015  # few rows lie near such a quantile
+    kept = int((0.25 if extreme else 1) * corners * (columns**0.5 + 4.5) * (rows * columns) ** 0.5)
     return kept if kept < 0.65 * rows and rows > 1000 else None
 
 
@@ -70,8 +75,9 @@ def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
     whiten = np.linalg.inv(estimate.root) / max(radius, 1e-100)
     return Screen(
         X=model.X[near].T,
+        weighted=model.X[near] * weights[near, None],
         y=model.y[None, near],
-        weights=weights[None, near],
+        weights=weights[near],
         constant=far @ model.outcome.loss(*row),
         linear=(far * model.outcome.slope(*row)) @ model.X,
         metric=whiten.T @ whiten,

@@ -60,10 +60,10 @@ def prepare(design: Design, settings: Settings, copies: int, screened: bool = Tr
     scaling = Units(0.0, 1.0) if binary else units.of_response(design)
     model, matrix = _working_model(design, settings, scaling)
     regular = not design.basis.defect and (rows >= 2 * columns or not shrinks)
-    piloted = uses_pilot(model, settings.moves if regular or settings.moves != "auto" else "gibbs")
     robust = settings.scale is None and not binary
 
     models = [model.replace(tau=tau, prior=model.prior or _weak(model, tau)) for tau in settings.levels]
+    piloted = uses_pilot(models[0], settings.moves if regular or settings.moves != "auto" else "gibbs")
     estimates = [locate.locate(one, robust) for one in models] if regular or piloted else []
     if not binary:
         y, noise = _winsorised(model, settings.levels, estimates, design.index("group"))
@@ -75,7 +75,7 @@ def prepare(design: Design, settings: Settings, copies: int, screened: bool = Tr
             scaling = Units(scaling.centre, scaling.size * factor)
             y = models[0].y / factor
             models = [_shrunk_by(one, factor).replace(y=y) for one in models]
-            estimates = [Estimate(e[0] / factor, e[1] * factor, *(v / factor for v in e[2:])) for e in estimates]
+            estimates = [estimate.rescaled(factor) for estimate in estimates]
 
     def lanes(values: list[Any]) -> Any:
         return jax.tree.map(lambda *leaves: np.repeat(np.stack(leaves, -1).astype(float), copies, -1), *values)
@@ -93,10 +93,10 @@ def prepare(design: Design, settings: Settings, copies: int, screened: bool = Tr
         start = pilot.centre + np.einsum("pql,ql->pl", pilot.root, noise)
     if piloted:
         laned = laned.replace(pilot=pilot)
-        if screened and not binary and (kept := locate.screen_size(rows, columns)):
+        if screened and not binary and (kept := locate.screen_size(model, settings.levels)):
             screens = [locate.screen(*pair, kept) for pair in zip(models, estimates, strict=True)]
-            near = [np.stack(parts) for parts in list(zip(*screens, strict=True))[:3]]
-            laned = laned.replace(screen=Screen(*near, *lanes([screen[3:] for screen in screens])))
+            near = [np.stack(parts) for parts in list(zip(*screens, strict=True))[:4]]
+            laned = laned.replace(screen=Screen(*near, *lanes([screen[4:] for screen in screens])))
     return Prepared(laned, start, matrix, scaling)
 
 

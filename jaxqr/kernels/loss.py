@@ -23,9 +23,9 @@ def _all_rows(model: Model, beta: Array) -> tuple[Array, Array]:
 
 def _near_rows(model: Model, beta: Array, offset: Array) -> tuple[Array, Array]:
     assert model.screen is not None
-    X, y, weights, constant, linear, _ = model.screen
+    X, weighted, y, weights, constant, linear, _ = model.screen
     levels, columns, _ = X.shape
     row = y, einsum("tcp,tpm->tcm", beta.T.reshape(levels, -1, columns), X), model.tau.reshape(levels, -1, 1)
-    loss = (weights * model.outcome.loss(*row)).sum(-1).ravel()
-    gradient = einsum("tcm,tpm->ptc", weights * model.outcome.slope(*row), X).reshape(columns, -1)
+    loss = einsum("tcm,tm->tc", model.outcome.loss(*row), weights).ravel()
+    gradient = einsum("tcm,tmp->tcp", model.outcome.slope(*row), weighted).reshape(-1, columns).T
     return loss + constant + inner(linear, offset), gradient + linear

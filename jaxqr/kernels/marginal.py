@@ -19,7 +19,7 @@ from jaxqr.core.pytree import select
 from jaxqr.kernels.loss import evaluate
 from jaxqr.kernels.model import Model, State
 
-LENGTH = 1.7  # of a trajectory in pilot standard deviations: just over a quarter turn
+LENGTH = 2.0  # of a trajectory in pilot standard deviations: a third of a turn, so draws are antithetic
 MOST_STEPS = 48
 ACCEPTANCE = 0.78
 

@@ -30,12 +30,13 @@ class Pilot(NamedTuple):
 class Screen(NamedTuple):
     """The rows whose loss can bend while β stays near the pilot. The others sum to a linear term.
 
-    Lanes are grouped by level, and each level has its own rows, padded with zero weights.
+    Lanes are grouped by level, and each level has its own rows.
     """
 
     X: Any  # (levels, p, rows)
+    weighted: Any  # (levels, rows, p): weights·X again, in the order that the gradient reads fastest
     y: Any  # (levels, 1, rows)
-    weights: Any  # (levels, 1, rows)
+    weights: Any  # (levels, rows)
     constant: Any  # the other rows' loss at the pilot's centre
     linear: Any  # (p,), and its gradient
     metric: Any  # (p, p): "near" means (β - centre)' metric (β - centre) ≤ 1

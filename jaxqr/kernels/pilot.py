@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxqr.kernels.model import Model, Pilot
+from jaxqr.outcomes import Censored
 from jaxqr.priors import Normal
 
 TRACED_ROUNDS, MOST_ROUNDS = 40, 150
@@ -24,12 +25,18 @@ class Estimate(NamedTuple):
     sigma: Any
     root: Any
     blur: Any  # extra smoothing, which fades as the steps become short
+    tau: Any  # the level reached so far
     unsettled: Any
 
     @property
     def pilot(self) -> Pilot:
         """What the marginal moves need."""
         return Pilot(self.centre, self.curvature / self.sigma, self.root)
+
+    def rescaled(self, factor: float) -> "Estimate":
+        """The same estimate for y / factor."""
+        lengths = {name: getattr(self, name) / factor for name in ("centre", "sigma", "root", "blur")}
+        return self._replace(curvature=self.curvature * factor, **lengths)
 
 
 def approximate(
@@ -52,37 +59,44 @@ def approximate(
     def root_of(curvature: Any, sigma: Any) -> Any:
         return xp.linalg.inv(xp.linalg.cholesky(ridged(curvature) / sigma + xp.diag(precision))).T
 
-    def scale_at(mu: Any) -> Any:
+    def scale_at(mu: Any, tau: Any) -> Any:
         near = y
         if reach is not None:
             fitted = outcome.quantile(mu)
             most = reach(y - fitted)
             near = y.clip(fitted - most, fitted + most)
-        return model.scale.typical(rows, weights @ outcome.loss(near, mu, model.tau))
+        return model.scale.typical(rows, weights @ outcome.loss(near, mu, tau))
 
     def improve(at: Estimate) -> Estimate:
         mu, spread = X @ at.centre, X @ at.root
         variance = xp.einsum("np,np->n", spread, spread)
         width = xp.sqrt(variance + at.blur**2 + tiny**2)
-        slope, bend = outcome.smoothed(y, mu, model.tau, width)
+        slope, bend = outcome.smoothed(y, mu, at.tau, width)
         bent = X * xp.sqrt(weights * bend)[:, None]
-        curvature, sigma = (at.curvature + bent.T @ bent) / 2, scale_at(mu)  # damped: few rows may bend
+        curvature, sigma = (at.curvature + bent.T @ bent) / 2, scale_at(mu, at.tau)  # damped: few rows may bend
         root = root_of(curvature, sigma)
         whitened = ((weights * slope) @ X / sigma + precision * (at.centre - normal.mean)) @ root
         step = root @ whitened
         size = xp.sqrt((((X @ step) / width) ** 2).mean())  # trust the smoothing for about one width
         blur = at.blur * xp.where(size < 1.5, 0.35, 1.2)
         unsettled = xp.maximum((whitened**2).mean() / 0.1, at.blur**2 / variance.mean())
-        return Estimate(at.centre - step / xp.maximum(size / 1.5, 1), curvature, sigma, root, blur, unsettled)
+        stride = xp.where(size < 1.5, 0.2 * at.tau * (1 - at.tau), 0)
+        tau = xp.clip(model.tau, at.tau - stride, at.tau + stride)
+        blur = xp.where(tau == at.tau, blur, xp.maximum(blur, 0.3 * sigma))
+        centre = at.centre - step / xp.maximum(size / 1.5, 1)
+        return Estimate(centre, curvature, sigma, root, blur, tau, unsettled + 2 * (at.tau != model.tau))
 
     if guess is None:
         gram = X.T @ (X * seen[:, None])
         start = xp.linalg.solve(ridged(gram), (seen * y) @ X)
-        sigma = scale_at(X @ start)
-        blur = 2 * sigma / xp.sqrt(model.tau * (1 - model.tau))
-        guess = Estimate(start, gram * (0.2 / blur), sigma, root_of(gram * (0.2 / blur), sigma), blur, blur)
+        tau = model.tau
+        if isinstance(outcome, Censored):  # the loss is flat beyond the limits: walk there from a level that is seen
+            tau = (1 + (y <= outcome.limits[0]).mean(dtype=y.dtype) - (y >= outcome.limits[1]).mean(dtype=y.dtype)) / 2
+        sigma = scale_at(X @ start, tau)
+        blur = 2 * sigma / xp.sqrt(tau * (1 - tau))
+        guess = Estimate(start, gram * (0.2 / blur), sigma, root_of(gram * (0.2 / blur), sigma), blur, tau, blur)
     if xp is not np:
-        return lax.fori_loop(0, TRACED_ROUNDS, lambda _, at: improve(at), guess)
+        return lax.fori_loop(0, MOST_ROUNDS if isinstance(outcome, Censored) else TRACED_ROUNDS, lambda _, at: improve(at), guess)
     for _ in range(MOST_ROUNDS):
         guess = improve(guess)
         if guess.unsettled <= 1:

@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxqr.core.block import Block
 from jaxqr.core.noise import Noise, Shape
-from jaxqr.core.products import total
+from jaxqr.core.products import once, total
 from jaxqr.core.pytree import static
 from jaxqr.core.variates import gamma, normal_outside
 from jaxqr.priors.base import Marginal, Number, require
@@ -53,7 +53,7 @@ class ReciprocalLasso(Marginal):
         lam = self.refresh(rng, hyper, beta)
         cut = 1 / (1 / jnp.abs(beta) + rng.exponential(beta.shape) / lam)  # 1/u
         if self.sampler == "uniform":
-            block.scan(self.uniform_move, (rng.uniform((count, 4, lanes)), cut))
+            block.scan(self.uniform_move, (rng.uniform((count, 8, lanes)), cut))
         else:
             zeta = total(rng.exponential((2, count, lanes))) / self.zeta_rate(beta, cut)
             extra = 1 / laplace_variances(rng, beta, zeta**2)
@@ -65,10 +65,20 @@ class ReciprocalLasso(Marginal):
         return jnp.abs(beta)
 
     def uniform_move(self, inputs: tuple[Array, ...], old: Array, mean: Array, precision: Array) -> Array:
-        """Propose from the restricted normal, and accept by the remaining factor β⁻²."""
+        """β's conditional is a restricted normal times β⁻². Propose from each factor and accept by the other.
+
+        With the normal's proposals alone, a slope near zero can stay there for a whole run.
+        """
         uniforms, cut = inputs
+
+        def by_power(k: int, old: Array) -> Array:
+            new = cut / (2 * uniforms[k] - 1)
+            gain = precision * (old - new) * (new + old - 2 * mean) / 2
+            return once(jnp.where(uniforms[k + 1] < jnp.exp(gain), new, old))
+
+        old = by_power(4, old)
         new = normal_outside(uniforms[:3], mean, precision, cut, old)
-        return jnp.where(uniforms[3] * new**2 < old**2, new, old)
+        return by_power(6, once(jnp.where(uniforms[3] * new**2 < old**2, new, old)))  # a palindrome is reversible
 
     def normal_move(self, inputs: tuple[Array, ...], old: Array, mean: Array, precision: Array) -> Array:
         """Draw from the restricted normal that includes the mixture's precision."""

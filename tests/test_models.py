@@ -1,0 +1,101 @@
+"""Censored, binary and grouped data, and model comparison, through `fit`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import line
+from scipy.stats import norm
+
+import jaxqr
+from jaxqr import JaxqrWarning, outcomes, priors
+
+pytestmark = pytest.mark.filterwarnings("error::jaxqr.JaxqrWarning")
+
+
+def censored(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=rows)
+    return pd.DataFrame({"x": x, "y": np.maximum(0, x + rng.normal(size=rows))})
+
+
+def grouped(groups=40, size=8):
+    rng = np.random.default_rng(1)
+    data = line(groups * size).assign(g=np.repeat([f"g{k:05}" for k in range(groups)], size))
+    effects = 2 * rng.normal(size=groups)
+    return data.assign(y=data.y + np.repeat(effects, size)), effects
+
+
+def test_censored_fit_is_consistent_for_normal_errors():
+    coef = jaxqr.fit("y ~ x", censored(100_000), 0.1, outcome=outcomes.Censored(0)).coef[0.1]
+    assert coef["x"] == pytest.approx(1, abs=0.03)
+    assert coef["Intercept"] == pytest.approx(norm.ppf(0.1), abs=0.06)
+
+
+def test_censoring_on_both_sides_with_a_lasso(tmp_path):
+    data = censored(1000).assign(y=lambda d: 1000 + 50 * d.y.clip(upper=1.5))
+    fit = jaxqr.fit("y ~ x", data, 0.6, outcome=outcomes.Censored(1000, 1075), prior=priors.Lasso())
+    row = fit.summary().loc[0.6, "x"]
+    assert row["lower"] < 50 < row["upper"] < 70
+    fit.save(tmp_path / "fit.nc")
+    assert jaxqr.load(tmp_path / "fit.nc").predict({"x": [-9, 9]})[0.6].tolist() == [1000, 1075]
+
+
+def test_a_hidden_level_is_reported():
+    data = censored(500).assign(x=lambda d: np.random.default_rng(2).normal(size=500))
+    with pytest.warns(JaxqrWarning) as caught:
+        jaxqr.fit("y ~ x", data, [0.1, 0.8], outcome=outcomes.Censored(0), thin=1)
+    assert any("tau = 0.1 is not identified" in str(warning.message) for warning in caught)
+
+
+def test_binary_probabilities():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=3000)
+    data = {"x": x, "y": 1 + 2 * x + rng.laplace(scale=2, size=3000) > 0}
+    fit = jaxqr.fit("y ~ x", data, outcome=outcomes.Binary())
+    assert (abs(fit.coef[0.5] - [1, 2]) < 3 * fit.summary()["se"].to_numpy()).all()
+    expected = [np.exp(-1.5) / 2, 0.5, 1 - np.exp(-1.5) / 2]
+    np.testing.assert_allclose(fit.predict_proba({"x": [-2, -0.5, 1]})[0.5], expected, atol=0.04)
+    assert fit.predict({"x": [-2, 1]})[0.5].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("rows", [30, 300])
+def test_separation_leaves_a_proper_posterior(rows):
+    fit = jaxqr.fit("I(x > 0) ~ x", line(rows), outcome=outcomes.Binary())
+    assert 3 < fit.coef.loc["x", 0.5] < 100
+    assert fit.predict_proba({"x": [2]})[0.5][0] > 0.95
+
+
+def test_random_intercepts(tmp_path):
+    data, effects = grouped()
+    fit = jaxqr.fit("y ~ x", data, [0.5, 0.8], group="g")
+    assert np.corrcoef(fit.group_effects().loc[0.5, "estimate"], effects)[0, 1] > 0.95
+    assert fit.group_variance().loc[0.5, "lower"] < effects.var() < fit.group_variance().loc[0.5, "upper"]
+    assert fit.summary().loc[(0.5, "x"), "se"] < 0.7 * jaxqr.fit("y ~ x", data).summary().loc[(0.5, "x"), "se"]
+    assert (data.y < fit.predict(data)[0.8]).mean() == pytest.approx(0.8, abs=0.06)
+    assert (data.y < fit.predict(data.assign(g="new"))[0.8]).mean() == pytest.approx(0.8, abs=0.02)
+    pd.testing.assert_frame_equal(fit.predict(data[["x"]]), fit.predict(data.assign(g="new")))
+    fit.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(jaxqr.load(tmp_path / "fit.nc").predict_interval(data), fit.predict_interval(data))
+    assert fit.kfold(5).loc[0.5, "pinball"] == pytest.approx(0.43, abs=0.06)
+
+
+def test_an_unusual_group_keeps_its_effect():
+    data, effects = grouped()
+    fit = jaxqr.fit("y ~ x", data.assign(y=data.y + 100 * (data.g == "g00000")), group="g")
+    found = fit.group_effects()["estimate"].to_numpy()
+    assert found[0] - found[1:].mean() == pytest.approx(100 + effects[0] - effects[1:].mean(), abs=1.5)
+
+
+def test_model_comparison():
+    data = line(120)
+    fits = {name: jaxqr.fit(formula, data, [0.3, 0.5]) for name, formula in (("flat", "y ~ 1"), ("line", "y ~ x"))}
+    for method in "loo", "kfold":
+        table = jaxqr.compare(fits, method).loc[0.5]
+        assert table.index.tolist() == ["line", "flat"]
+        assert abs(table["difference"]["flat"]) > 3 * table["difference_se"]["flat"]
+    loss = fits["line"].kfold(120).loc[0.5, "pinball"]
+    assert fits["line"].score()[0.5] < loss < 1.1 * fits["line"].score()[0.5]
+    # At the fitted scale, the mean asymmetric Laplace log density is log(τ(1-τ)/loss) - 1.
+    assert fits["line"].loo().loc[0.5, "elpd"] == pytest.approx(120 * (np.log(0.25 / loss) - 1), abs=2)
+    with pytest.raises(ValueError, match="'other' differs"):
+        jaxqr.compare(fits | {"other": jaxqr.fit("y ~ x", line(120, 1), [0.3, 0.5])})

@@ -1,0 +1,65 @@
+"""The classical fit from a formula."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import engel, frame, line
+from statsmodels.datasets import stackloss
+from test_classical import highs
+
+import jaxqr
+
+# R 4.2.2 with quantreg 5.94, on the public-domain data sets that statsmodels ships.
+QUANTREG = json.loads((Path(__file__).parent / "stored" / "quantreg-answers.json").read_text())
+CASES = {"engel": ("foodexp ~ income", engel()), "stackloss": ("STACKLOSS ~ .", stackloss.load_pandas().data)}
+
+
+@pytest.mark.filterwarnings("ignore:too few rows")
+@pytest.mark.parametrize("name", CASES)
+def test_matches_quantreg(name):
+    wanted = QUANTREG[name]
+    result = jaxqr.rq(*CASES[name], wanted["tau"])
+    np.testing.assert_allclose(result.objective, wanted["objective"], rtol=1e-9)
+    for se in "iid", "nid", "ker":
+        np.testing.assert_allclose(result.summary(se)["se"], np.ravel(wanted[se]), rtol=1e-6)
+    assert "(nid)" in repr(result)
+
+
+def test_the_bootstrap_matches_theory():
+    table = jaxqr.rq("y ~ x", line(2000)).summary("boot")
+    np.testing.assert_allclose(table["se"], np.sqrt(np.pi / 2 / 2000), rtol=0.3)
+
+
+def test_a_cluster_of_copies_counts_once():
+    data = line(100).assign(c=np.arange(100))
+    once, copies = jaxqr.rq("y ~ x", data), jaxqr.rq("y ~ x", data.loc[data.index.repeat(4)], cluster="c")
+    np.testing.assert_allclose(copies.summary()["se"], once.summary("boot")["se"], rtol=0.1)
+    with pytest.raises(ValueError, match="ignores the clusters"):
+        copies.summary("nid")
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_penalty(standardize):
+    rng = np.random.default_rng(0)
+    X = 5 + rng.normal(size=(60, 4)) * [0.1, 1, 10, 100]
+    y = 7 + X[:, 1] + rng.normal(size=60)
+    result = jaxqr.rq("y ~ .", frame(X, y), 0.3, 4.0, standardize)
+    penalty = np.append(0, 4 * (X.std(0) if standardize else np.ones(4)))
+    objective, beta = highs(np.column_stack([np.ones(60), X]), y, 0.3, penalty=penalty)
+    assert result.objective[0.3] == pytest.approx(objective, rel=1e-9)
+    np.testing.assert_array_equal(result.coef[0.3] == 0, np.abs(beta) < 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:y has heavy ties")
+@pytest.mark.parametrize("kind", ["cauchy", "ties", "rare dummy"])
+def test_tall_data_reach_the_plain_optimum(kind):
+    rng = np.random.default_rng(1)
+    X = np.column_stack([np.ones(20_000), rng.lognormal(size=(20_000, 3))])
+    X[:, 3] = np.arange(20_000) < 5 if kind == "rare dummy" else X[:, 3]
+    y = rng.poisson(0.3, 20_000) if kind == "ties" else X.sum(1) + X[:, 1] * rng.standard_cauchy(20_000)
+    levels = np.array([0.01, 0.5, 0.9])
+    residuals = y - jaxqr.rq_many(X, y, levels) @ X.T
+    plain = (residuals * (levels[:, None] - (residuals < 0))).sum(1)
+    np.testing.assert_allclose(jaxqr.rq("y ~ .", frame(X[:, 1:], y), levels).objective, plain, rtol=1e-9)

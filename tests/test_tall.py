@@ -1,0 +1,59 @@
+"""The screened path samples the same posterior as the plain sampler, even when its pilot is poor."""
+
+import numpy as np
+import oracles
+import pytest
+from samples import frame
+
+import jaxqr
+from jaxqr import priors, runner
+from jaxqr.data.design import build
+from jaxqr.fitting import bayes, locate
+from jaxqr.kernels.loss import evaluate
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
+
+
+def tall(kind, rows=1200):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(rows, 2))
+    X[:, 1] = np.arange(rows) < 5 if kind == "rare dummy" else X[:, 1]
+    errors = rng.standard_cauchy(rows) if kind == "heavy tails" else rng.normal(size=rows)
+    data = frame(X, X[:, 0] + errors).assign(w=rng.exponential(size=rows) if kind == "weights" else 1.0)
+    return data.round() if kind == "ties" else data
+
+
+def moments(fit):
+    beta = fit.posterior["beta"].to_numpy()
+    centred = beta - jaxqr.rq("y ~ x0 + x1", fit.design.frame, fit.levels).beta
+    return np.vstack([values.mean(1).reshape(len(beta), -1).T for values in (centred, np.abs(centred))])
+
+
+@pytest.mark.parametrize("kind", ["bad pilot", "heavy tails", "ties", "rare dummy", "weights", "lasso"])
+def test_screened_matches_gibbs(kind, monkeypatch):
+    options = {"tau": [0.2, 0.5], "scale": priors.InverseGamma(), "weights": "w", "chains": 24, "draws": 300}
+    options["prior"] = priors.Lasso() if kind == "lasso" else priors.Normal()
+    plain = jaxqr.fit("y ~ x0 + x1", tall(kind), moves="gibbs", thin=6, warmup=1500, **options)
+    if kind == "bad pilot":  # off by about 6 standard deviations, which is the edge of the screen, and too wide
+
+        def spoiled(*arguments, real=locate.locate):
+            good = real(*arguments)
+            return good._replace(centre=good.centre + good.root @ [4, -4, 3], root=1.5 * good.root)
+
+        monkeypatch.setattr(locate, "locate", spoiled)
+    screened = jaxqr.fit("y ~ x0 + x1", tall(kind), moves="marginal", thin=1, **options)
+    assert oracles.two_sample_z(moments(screened), moments(plain)) < oracles.Z_LIMIT
+
+
+@pytest.mark.parametrize("outcome", [None, jaxqr.outcomes.Censored(-1, 1)])
+def test_the_screened_loss_is_exact_near_and_far(outcome):
+    data = tall("weights", 5000).clip(-1, 1) if outcome else tall("weights")
+    settings = jaxqr.fit("y ~ x0 + x1", data, [0.4, 0.6], outcome=outcome, weights="w", draws=10, thin=1).settings
+    model = bayes.prepare(build("y ~ x0 + x1", data, weights="w"), settings, 4).model
+    assert model.screen.y.shape[-1] < len(data) * 0.65
+    run = runner.program(evaluate)
+    for distance in 0.5, 3, 5, 8, 100:
+        beta = model.pilot.centre + distance * model.pilot.root.sum(1) / 3**0.5
+        screened, whole = runner.call(run, model, beta), runner.call(run, model.replace(screen=None), beta)
+        for found, wanted in zip(screened, whole, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-9)

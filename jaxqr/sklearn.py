@@ -44,7 +44,7 @@ class BayesianQuantileRegressor(RegressorMixin, BaseEstimator):
             seed=int(check_random_state(self.random_state).randint(2**31)),
         )
         beta = self.result_.beta[0]
-        self.intercept_, self.coef_ = (beta[0], beta[1:]) if self.fit_intercept else (0.0, beta)
+        self.intercept_, self.coef_ = float(beta[0]) * self.fit_intercept, beta[int(self.fit_intercept) :]
         return self
 
     def predict(self, X: Any) -> np.ndarray:

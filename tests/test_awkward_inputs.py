@@ -74,7 +74,9 @@ def test_a_wild_value_acts_as_a_mild_one(fit, wild):
 
 def test_a_wild_value_under_shrinkage():
     wild = DATA.assign(y=DATA.y.mask(DATA.index == 7, 1e9))
-    assert slope(jaxqr.fit("y ~ x", wild, prior=priors.Lasso())) == pytest.approx(slope(jaxqr.rq("y ~ x", wild)), abs=0.07)
+    assert slope(jaxqr.fit("y ~ x", wild, prior=priors.Lasso())) == pytest.approx(
+        slope(jaxqr.rq("y ~ x", wild)), abs=0.07
+    )
 
 
 @both
@@ -287,7 +289,12 @@ def test_intervals_cover(fit, make):
 @both
 def test_no_global_state_changes(fit):
     def state():
-        return np.random.get_state()[1].tolist(), np.random.get_state()[2], dict(jax.config.values), dict(matplotlib.rcParams)
+        return (
+            np.random.get_state()[1].tolist(),
+            np.random.get_state()[2],
+            dict(jax.config.values),
+            dict(matplotlib.rcParams),
+        )
 
     data = DATA.assign(**{"a b": DATA.x**2})
     fit("y ~ x", data).plot()  # importing a library may register settings

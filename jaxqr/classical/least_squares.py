@@ -31,7 +31,7 @@ def cross_validate(X: Array, y: Array, intercept: bool) -> tuple[Array, Array, A
     start = largest(jnp.abs(c))
     top = jnp.tile(start[-lanes:], folds.FOLDS + 1) * fraction
 
-    def advance(knot: Knot, step: Array) -> Any:
+    def advance(knot: Knot, step: Any) -> Any:
         penalty = top * step
         knot = follow(G, knot, penalty)
         beta = jnp.where(knot.signs != 0, knot.values, 0)
@@ -49,7 +49,7 @@ def follow(G: Array, knot: Knot, target: Array) -> Knot:
     index = jnp.arange(len(G))
     diagonal = G[index, index]
 
-    def advance(carry: tuple[Knot, Array]) -> tuple[Knot, Array]:
+    def advance(carry: tuple[Knot, Any]) -> tuple[Knot, Any]:
         (penalty, signs, values, tableau), count = carry
         rate, pivots = times(tableau, signs), tableau[index, index]
         up = jnp.where(rate < 1 - 1e-10, (penalty - values) / (1 - rate), jnp.inf)

@@ -26,7 +26,9 @@ def solve(X: Array, y: Array, tau: Array, weights: Any = None, penalty: Any = No
     return (beta if penalty is None else _snap(problem, beta)) / size, optimal
 
 
-def cross_validate(X: Array, y: Array, tau: Array, weights: Array, shares: Array, fold: Any = None) -> tuple[Array, Array, Array]:
+def cross_validate(
+    X: Array, y: Array, tau: Array, weights: Array, shares: Array, fold: Any = None
+) -> tuple[Array, Array, Array]:
     """As `solve` with the penalty λ·shares, for the λ with the least held-out check loss. Returns λ too."""
     lanes = lane_count((X, y, tau))
     X, size = _scaled(X)
@@ -38,7 +40,7 @@ def cross_validate(X: Array, y: Array, tau: Array, weights: Array, shares: Array
     def problem_at(step: Any) -> Problem:
         return _problem(X, y, tau, train, shares * top * fraction * step)
 
-    def advance(vertex: simplex.Vertex, step: Array) -> Any:
+    def advance(vertex: simplex.Vertex, step: Any) -> Any:
         problem = problem_at(step)
         vertex = simplex.descend(problem, vertex)
         beta, optimal = simplex.finish(problem, vertex)

@@ -57,7 +57,7 @@ def descend(problem: Problem, vertex: Vertex) -> Vertex:
     row, slot = jnp.arange(rows, dtype=jnp.int32)[:, None], jnp.arange(columns, dtype=jnp.int32)[:, None]
     tolerance = _tolerance(problem)
 
-    def pivot(carry: tuple[Vertex, Array, Array]) -> tuple[Vertex, Array, Array]:
+    def pivot(carry: tuple[Vertex, Any, Any]) -> tuple[Vertex, Any, Any]:
         (beta, residual, slots, edges), _, count = carry
         gain, excess = _prices(problem, carry[0])
         lengths = inner(edges.swapaxes(0, 1), edges.swapaxes(0, 1))
@@ -78,7 +78,11 @@ def descend(problem: Problem, vertex: Vertex) -> Vertex:
         edge = edge / _pick(effect, leaving)
         exchanged = jnp.where((slot == leaving)[:, None], edge, edges - effect[:, None] * edge)
         slots = jnp.where(moving & (slot == leaving), entering, slots)
-        return Vertex(beta + step * direction, residual, slots, jnp.where(moving, exchanged, edges)), moving.any(), count + 1
+        return (
+            Vertex(beta + step * direction, residual, slots, jnp.where(moving, exchanged, edges)),
+            moving.any(),
+            count + 1,
+        )
 
     limit = 50 * columns + 2 * rows
     return lax.while_loop(lambda carry: carry[1] & (carry[2] < limit), pivot, (vertex, True, 0))[0]

@@ -24,7 +24,9 @@ def parser() -> argparse.ArgumentParser:
         run.add_argument(f"--{name}", type=int, metavar="N", help="instead of the file's value")
     run.add_argument("--workers", type=int, metavar="N", help="threads (default: every core or GPU)")
     run.add_argument("--width", type=int, metavar="N", help="lanes in a tile, for a new folder")
-    run.add_argument("--slurm", type=_settings, metavar="jobs=4,KEY=VALUE", help="run on Slurm with these submitit parameters")
+    run.add_argument(
+        "--slurm", type=_settings, metavar="jobs=4,KEY=VALUE", help="run on Slurm with these submitit parameters"
+    )
 
     report = commands.add_parser("report", help="rebuild a study's reports without sampling")
     report.add_argument("folder")
@@ -40,7 +42,9 @@ def parser() -> argparse.ArgumentParser:
     for name, meaning in ("weights", "row weights"), ("cluster", "clusters, for intervals"), ("group", "groups"):
         fit.add_argument(f"--{name}", metavar="COLUMN", help=f"the column of {meaning}")
     for side in "lower", "upper":
-        fit.add_argument(f"--{side}", type=float, metavar="LIMIT", help=f"the response is censored at this {side} limit")
+        fit.add_argument(
+            f"--{side}", type=float, metavar="LIMIT", help=f"the response is censored at this {side} limit"
+        )
     fit.add_argument("--binary", action="store_true", help="the response is 0 or 1")
     for name in "chains", "draws", "warmup", "thin", "seed":
         fit.add_argument(f"--{name}", type=int, metavar="N", help="as in jaxqr.fit")

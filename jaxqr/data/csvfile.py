@@ -14,7 +14,9 @@ MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "."]
 _SPACES = "[\\s\u00a0\u202f'’]"
 
 
-def read(path: str | Path, wanted: Collection[str], decimal: str | None = None, encoding: str = "utf-8-sig") -> pd.DataFrame:
+def read(
+    path: str | Path, wanted: Collection[str], decimal: str | None = None, encoding: str = "utf-8-sig"
+) -> pd.DataFrame:
     """The table whose header is the first row that holds the wanted names."""
     try:
         separator, skipped, header = _header(Path(path), wanted, encoding)
@@ -32,7 +34,9 @@ def read(path: str | Path, wanted: Collection[str], decimal: str | None = None, 
             low_memory=False,
         )
     except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text: save it as CSV UTF-8, or name its encoding, such as cp1252") from None
+        raise ValueError(
+            f"{path} is not {encoding} text: save it as CSV UTF-8, or name its encoding, such as cp1252"
+        ) from None
     except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(f"{path}: {str(error).split('error: ')[-1].strip()}") from None
     if not isinstance(table.index, pd.RangeIndex) or table[len(header)].notna().any():

@@ -125,7 +125,9 @@ def build(formula: str, data: Any, **roles: str | None) -> Design:
         )
     if not X.shape[1]:
         raise ValueError(f"the formula {formula!r} has no coefficients")
-    return Design(formula, frame, named, predictors, _finite(X), _finite(response)[:, 0], X.model_spec, response.model_spec)
+    return Design(
+        formula, frame, named, predictors, _finite(X), _finite(response)[:, 0], X.model_spec, response.model_spec
+    )
 
 
 def _usable_rows(frame: pd.DataFrame, weights: str | None) -> pd.DataFrame:
@@ -160,7 +162,11 @@ def _check_size(terms: Any, frame: pd.DataFrame) -> None:
 
 def _materialise(formula: Any, frame: pd.DataFrame) -> Any:
     options = {} if hasattr(formula, "column_names") else {"output": "numpy", "na_action": "ignore"}
-    with warnings.catch_warnings(), np.errstate(all="ignore"), formulas.repeatable(getattr(formula, "formula", formula)):
+    with (
+        warnings.catch_warnings(),
+        np.errstate(all="ignore"),
+        formulas.repeatable(getattr(formula, "formula", formula)),
+    ):
         warnings.simplefilter("error", DataMismatchWarning)
         try:
             return formula.get_model_matrix(frame, context=formulas.CONTEXT, **options)

@@ -45,7 +45,9 @@ def clean(column: pd.Series, label: bool) -> pd.Series:
     name, kind = column.name, pd.api.types.infer_dtype(column)
     if kind == "integer" and label:
         return column.astype("int64")
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean") and not (label and kind == "boolean"):
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean") and not (
+        label and kind == "boolean"
+    ):
         column = column.astype("float64")
         if np.isinf(column.to_numpy()).any():
             raise ValueError(f"column {name!r} holds infinite values")

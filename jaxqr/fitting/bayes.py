@@ -102,7 +102,12 @@ def _sample(design: Design, settings: Settings, progress: bool | None) -> Fit:
                 raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
             found = diagnose(draws["beta"])
             poor = (found["r_hat"] > R_HAT) | (np.minimum(found["ess_bulk"], found["ess_tail"]) < enough)
-            if not poor.any() or settings.thin or thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK:
+            if (
+                not poor.any()
+                or settings.thin
+                or thin >= MOST_THIN
+                or 2 * thin * settings.draws * chains.work > MOST_WORK
+            ):
                 break
             bar.total += settings.draws * thin
             more = chains.run(settings.draws, thin)
@@ -123,7 +128,9 @@ def _sample(design: Design, settings: Settings, progress: bool | None) -> Fit:
 def _check_response(design: Design, outcome: Continuous) -> None:
     y, name = design.y, design.response
     if isinstance(outcome, Binary) and set(np.unique(y)) != {0, 1}:
-        raise ValueError(f"a Binary outcome needs both 0 and 1 in {name} and nothing else, not {checks.listed(np.unique(y))}")
+        raise ValueError(
+            f"a Binary outcome needs both 0 and 1 in {name} and nothing else, not {checks.listed(np.unique(y))}"
+        )
     if isinstance(outcome, Censored):
         if (beyond := y != outcome.quantile(y)).any():
             raise ValueError(f"{name} holds {y[beyond][0]:g}, beyond the limits of {outcome}: record it at the limit")

@@ -44,21 +44,29 @@ def rq(
     """
     levels, seed = checks.levels(tau), checks.count("seed", seed, least=0)
     checks.choice("standardize", standardize, (True, False))
-    if not (penalty == "cv" if isinstance(penalty, str) else isinstance(penalty, numbers.Real) and 0 <= float(penalty) < np.inf):
+    if not (
+        penalty == "cv"
+        if isinstance(penalty, str)
+        else isinstance(penalty, numbers.Real) and 0 <= float(penalty) < np.inf
+    ):
         raise ValueError(f"penalty must be 'cv' or a number that is not negative, not {penalty!r}")
     design = designs.build(formula, data, weights=weights, cluster=cluster)
     if design.basis.defect and not penalty:
         raise ValueError(f"{design.basis.defect}: remove terms, or shrink them with penalty='cv' or a shrinkage prior")
     shares = np.ones(len(design.terms)) / (1 if standardize else design.basis.spread)
     shares[0] *= not design.intercept
-    penalties = _cross_validate(design, levels, shares, seed) if penalty == "cv" else np.full(len(levels), float(penalty))
+    penalties = (
+        _cross_validate(design, levels, shares, seed) if penalty == "cv" else np.full(len(levels), float(penalty))
+    )
     result = RqFit(design, levels, penalties, shares, seed)
     doubts.about_data(design, levels, result.outcome)
     doubts.about_fit(design, levels, result.outcome, design.X @ result.beta.T)
     return result
 
 
-def solve(design: Design, levels: np.ndarray, penalties: Any = None, weights: Any = None, start: Any = None) -> np.ndarray:
+def solve(
+    design: Design, levels: np.ndarray, penalties: Any = None, weights: Any = None, start: Any = None
+) -> np.ndarray:
     """β as (lanes, terms), for a level, a row of `penalties` and a call of `weights(lanes)` in each lane."""
     scaling = units.of_response(design)
     X, matrix, inverse = design.basis.white if penalties is None else design.basis.standard
@@ -82,7 +90,9 @@ def solve(design: Design, levels: np.ndarray, penalties: Any = None, weights: An
 class RqFit(Fitted):
     """Exact classical estimates. `penalty` holds the one used at each level."""
 
-    def __init__(self, design: Design, levels: np.ndarray, penalties: np.ndarray, shares: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, design: Design, levels: np.ndarray, penalties: np.ndarray, shares: np.ndarray, seed: int
+    ) -> None:
         self._penalties, self._seed = np.outer(penalties, shares) if penalties.any() else None, seed
         super().__init__(design, levels, solve(design, levels, self._penalties), Continuous())
         self.penalty = pd.Series(penalties, self._taus, name="penalty")
@@ -109,7 +119,9 @@ class RqFit(Fitted):
             raise ValueError(f"se={se!r} ignores the {'penalty' if cluster is None else 'clusters'}: use se='boot'")
         level, replicates = checks.share("level", level), checks.count("replicates", replicates, least=2)
         values = None if se == "boot" else self._asymptotic(se)
-        if values is not None and not chosen and rows >= 20 * columns:  # "nid" assumes that nearby quantiles are linear too
+        if (
+            values is not None and not chosen and rows >= 20 * columns
+        ):  # "nid" assumes that nearby quantiles are linear too
             kernel = self._asymptotic("ker")
             if kernel is not None and (kernel > 2.5 * values).any():
                 se, values = "ker", kernel
@@ -163,7 +175,9 @@ class RqFit(Fitted):
 
         def spread(t: int) -> np.ndarray:
             penalties = None if self._penalties is None else np.tile(self._penalties[t], (replicates, 1))
-            return solve(self.design, np.full(replicates, self.levels[t]), penalties, weights, self.beta[t]).std(0, ddof=1)
+            return solve(self.design, np.full(replicates, self.levels[t]), penalties, weights, self.beta[t]).std(
+                0, ddof=1
+            )
 
         return np.array([spread(t) for t in range(len(self.levels))])
 

@@ -71,7 +71,12 @@ class Intervals:
             errors = {t: self.levels[t].se(rows[t, None])[0] for t in used}
             variance = sum(error**2 for error in errors.values())
             for t, u in itertools.combinations(used, 2):
-                variance += 2 * errors[t] * errors[u] * calibration.correlation(self.levels[t], self.levels[u], rows[t], rows[u])
+                variance += (
+                    2
+                    * errors[t]
+                    * errors[u]
+                    * calibration.correlation(self.levels[t], self.levels[u], rows[t], rows[u])
+                )
             se, freedom = np.sqrt(max(variance, 0)), min(self.levels[t].freedom for t in used)
             student = calibration.interval(estimate, se, freedom, level)
             # The levels' chains are independent, so their raw draws say nothing about a contrast across them.

@@ -141,7 +141,9 @@ def _shrunk_by(model: Model, factor: float) -> Model:
     return model.replace(scale=_divided(model.scale, factor), outcome=outcome)
 
 
-def _winsorised(model: Model, levels: np.ndarray, estimates: list[Estimate], group: Any) -> tuple[np.ndarray, list[float]]:
+def _winsorised(
+    model: Model, levels: np.ndarray, estimates: list[Estimate], group: Any
+) -> tuple[np.ndarray, list[float]]:
     """y with gross outliers pulled in towards the fits, and each level's mean loss.
 
     A row stays on its side of the fit, so its loss changes by a constant: only σ is affected.

@@ -50,7 +50,7 @@ class Fit(Fitted):
         across = all(isinstance(key, tuple) for key in weights)
         rows = {}
         for label in ["across levels"] if across else self.levels:
-            matrix = np.zeros(self.beta.shape)
+            matrix: np.ndarray = np.zeros(self.beta.shape)
             for key, weight in weights.items():
                 tau, term = key if across else (label, key)
                 checks.choice("term", term, self.design.terms)
@@ -159,7 +159,7 @@ class Fit(Fitted):
             return comparison.leave_one_out(self.design, self.settings, self._draws)
         return comparison.k_fold(self.design, self.settings, folds, self.thin)
 
-    def _level(self, tau: float) -> int:
+    def _level(self, tau: Any) -> int:
         checks.choice("tau", checks.levels(tau)[0].item(), self.levels.tolist())
         return int(np.abs(self.levels - tau).argmin())
 
@@ -182,7 +182,10 @@ class Fit(Fitted):
             return mu
         # A new group's intercept is unknown, so its quantile is that of intercept plus error.
         residuals = (self.design.y[:, None] - self.design.X @ self.beta.T).T
-        offsets = [0 if isinstance(self.outcome, Binary) else np.quantile(*pair) for pair in zip(residuals, self.levels, strict=True)]
+        offsets = [
+            0 if isinstance(self.outcome, Binary) else np.quantile(*pair)
+            for pair in zip(residuals, self.levels, strict=True)
+        ]
         return mu + np.vstack([self._draws["group_effect"].mean((0, 1)).T, offsets])[self._groups_of(new)]
 
     def _heading(self) -> list[str]:

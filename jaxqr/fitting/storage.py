@@ -34,7 +34,9 @@ def dataset(design: Design, levels: np.ndarray, draws: dict[str, np.ndarray]) ->
     if "group" in design.roles:
         coords["group"] = np.array(design.labels("group").tolist())
     variables = {name: (("chain", "draw", "tau", *_EXTRA_AXIS.get(name, ())), v) for name, v in draws.items()}
-    return xarray.Dataset(variables, coords, {"inference_library": "jaxqr", "inference_library_version": jaxqr.__version__})
+    return xarray.Dataset(
+        variables, coords, {"inference_library": "jaxqr", "inference_library_version": jaxqr.__version__}
+    )
 
 
 def save(path: str | Path, design: Design, settings: Settings, draws: dict[str, np.ndarray], thin: int) -> None:

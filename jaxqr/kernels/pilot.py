@@ -39,9 +39,7 @@ class Estimate(NamedTuple):
         return self._replace(curvature=self.curvature * factor, **lengths)
 
 
-def approximate(
-    model: Model, guess: Estimate | None = None, reach: Callable[[Any], Any] | None = None
-) -> Estimate:
+def approximate(model: Model, guess: Estimate | None = None, reach: Callable[[Any], Any] | None = None) -> Estimate:
     """Iterate from `guess` or from least squares. In σ, residuals count for at most `reach(residuals)`."""
     X, y, outcome = model.X, model.y, model.outcome
     xp, limits = X.__array_namespace__(), np.finfo(y.dtype)
@@ -96,7 +94,9 @@ def approximate(
         blur = 2 * sigma / xp.sqrt(tau * (1 - tau))
         guess = Estimate(start, gram * (0.2 / blur), sigma, root_of(gram * (0.2 / blur), sigma), blur, tau, blur)
     if xp is not np:
-        return lax.fori_loop(0, MOST_ROUNDS if isinstance(outcome, Censored) else TRACED_ROUNDS, lambda _, at: improve(at), guess)
+        return lax.fori_loop(
+            0, MOST_ROUNDS if isinstance(outcome, Censored) else TRACED_ROUNDS, lambda _, at: improve(at), guess
+        )
     for _ in range(MOST_ROUNDS):
         guess = improve(guess)
         if guess.unsettled <= 1:

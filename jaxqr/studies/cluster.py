@@ -25,9 +25,11 @@ class Task(submitit.helpers.Checkpointable):
         self.work(jobs)
 
 
-def run(work: Any, missing: Callable[[list[Any]], list[Any]], jobs: list[Any], logs: Path, options: dict[str, Any], bar: Any) -> None:
+def run(
+    work: Any, missing: Callable[[list[Any]], list[Any]], jobs: list[Any], logs: Path, options: dict[str, Any], bar: Any
+) -> None:
     """Submit what is missing, wait, and submit again what failed jobs left."""
-    options = {"name": "jaxqr", "timeout_min": 60} | options
+    options = {"name": "jaxqr", "timeout_min": 60, **options}
     count = checks.count("slurm: jobs", options.pop("jobs", 4))
     try:
         executor = submitit.AutoExecutor(logs, cluster=options.pop("cluster", "slurm"), slurm_max_num_timeout=100)

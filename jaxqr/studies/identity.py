@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxqr import checks, priors, runner
 from jaxqr.sampling import sample
-from jaxqr.studies import designs
 from jaxqr.studies.methods import Bayes, Estimator
+from jaxqr.studies.scenario import probe
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
 
@@ -24,7 +24,7 @@ def of_study(study: Study) -> dict[str, Any]:
         keys["design"]["beta_order"] = list(study.design.beta)
     else:  # code and tables are known by what they give
         scenario = study.scenarios[0]
-        facts = scenario.labels | {"intercept": scenario.intercept, "values": designs.probe(scenario, study.tau)}
+        facts = scenario.labels | {"intercept": scenario.intercept, "values": probe(scenario, study.tau)}
         keys["generator" if study.generator else "data"] = facts
     return dict(plain(keys))
 

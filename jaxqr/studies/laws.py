@@ -54,10 +54,12 @@ class Component(Strict):
 
         law, parameters = self.dist, self.model_extra or {}
         if isinstance(law, str):
-            kind = vars(distributions).get(law)
-            if not (isinstance(kind, type) and issubclass(kind, distributions.Distribution)):
+            kind: Any = vars(distributions).get(law)
+            if distributions.Distribution not in getattr(kind, "__mro__", ()):
                 raise ValueError(f"dist: {law!r} is not a NumPyro distribution, such as Normal or StudentT")
-            signature = {k: v for k, v in inspect.signature(kind.__init__).parameters.items() if k in kind.arg_constraints}
+            signature = {
+                k: v for k, v in inspect.signature(kind.__init__).parameters.items() if k in kind.arg_constraints
+            }
             for key in [*parameters, *(k for k, v in signature.items() if v.default is v.empty)]:
                 if key not in signature or type(parameters.get(key)) not in (int, float):
                     raise ValueError(f"{key}: {law} takes a number for each of {', '.join(signature)}")

@@ -20,7 +20,7 @@ from jaxqr.priors import InverseGamma, Prior
 from jaxqr.priors.reciprocal import SAMPLERS
 from jaxqr.priors.scale import as_scale
 from jaxqr.sampling import build_model
-from jaxqr.studies.designs import Data, Scenario
+from jaxqr.studies.scenario import Data, Scenario
 
 LEVEL = 0.95
 Fits = dict[str, np.ndarray]  # "estimate", "sound" and whatever else the method knows, lane first
@@ -44,7 +44,9 @@ class Tile:
 
 
 @functools.partial(runner.program, static_argnames=("warmup", "draws", "moves", "unshrunk", "groups"))
-def chains(X: Array, y: Array, tau: Array, seed: Array, *, warmup: int, draws: int, moves: str, **parts: Any) -> Summary:
+def chains(
+    X: Array, y: Array, tau: Array, seed: Array, *, warmup: int, draws: int, moves: str, **parts: Any
+) -> Summary:
     """A method's whole table, or a tile of it: one chain in each lane."""
     model = build_model(X[..., 0], y[..., 0], tau[0], **parts)
     model = model.replace(X=X, y=y, tau=tau, adapt=model.adapt + warmup)
@@ -84,15 +86,24 @@ class Bayes:
         mu = (X @ mean[..., None])[..., 0] + (0 if effects is None else effects[:, group])
         se, freedom, identity = np.empty_like(mean), np.empty((len(mean), 1)), np.eye(mean.shape[1])
         for i, tau in enumerate(tile.tau):
-            one = Calibration(X[i], y[i], mu[i], tau, kept[i].astype(float), float(others["sigma"][i]), scenario.outcome)
+            one = Calibration(
+                X[i], y[i], mu[i], tau, kept[i].astype(float), float(others["sigma"][i]), scenario.outcome
+            )
             one.group, one.group_sd = group, 0.0 if group is None else float(others["group_sd"][i])
             se[i], freedom[i] = one.se(identity), one.freedom
         lower, upper = calibration.hull(raw.swapaxes(0, 1), calibration.interval(mean, se, freedom, LEVEL))
 
         moving = sd > 0  # a slope that a spike held at zero throughout has no diagnostics
         fits = {"estimate": mean, "se": se, "lower": lower, "upper": upper, "chain_mcse": mcse, "trace": kept}
-        fits |= {"posterior_lower": raw[:, 0], "posterior_upper": raw[:, 1], "skipped": skipped / (tile.warmup + tile.draws)}
-        fits |= {"r_hat": np.where(moving, r_hat, 1).max(1), "ess": np.where(moving, (sd / mcse) ** 2, tile.draws).min(1)}
+        fits |= {
+            "posterior_lower": raw[:, 0],
+            "posterior_upper": raw[:, 1],
+            "skipped": skipped / (tile.warmup + tile.draws),
+        }
+        fits |= {
+            "r_hat": np.where(moving, r_hat, 1).max(1),
+            "ess": np.where(moving, (sd / mcse) ** 2, tile.draws).min(1),
+        }
         fits["sound"] = (moving | (mean == 0)).all(1) & (fits["skipped"] < 0.5)
         if isinstance(self.prior, priors.SpikeAndSlab):
             fits["selected"] = (kept != 0).mean(1) > 0.5
@@ -149,12 +160,20 @@ class Estimator:
             raise ValueError("methods: an estimator must return beta, or (beta, se), with a value for each column of X")
         fits = {"estimate": beta, "sound": np.ones(len(beta), bool)}
         if se:
-            fits |= dict(zip(("se", "lower", "upper"), (se[0], *calibration.interval(beta, se[0], 1e9, LEVEL)), strict=True))
+            fits |= dict(
+                zip(("se", "lower", "upper"), (se[0], *calibration.interval(beta, se[0], 1e9, LEVEL)), strict=True)
+            )
         return fits
 
     @functools.cached_property
     def _batched(self) -> Any:
-        return runner.program(jax.vmap(lambda seed, *data: self.function(jax.random.wrap_key_data(jnp.asarray(seed), impl="threefry2x32"), *data)))
+        return runner.program(
+            jax.vmap(
+                lambda seed, *data: self.function(
+                    jax.random.wrap_key_data(jnp.asarray(seed), impl="threefry2x32"), *data
+                )
+            )
+        )
 
 
 Method = Bayes | Classical | Estimator
@@ -183,7 +202,7 @@ def resolve(value: Any) -> Method:
         return NAMED[value]
     for key in value:
         checks.choice("a method's key", key, ("prior", "scale", "moves"))
-    prior = dict(value["prior"]) if isinstance(value.get("prior"), dict) else {"name": value.get("prior")}
+    prior: Any = dict(value["prior"]) if isinstance(value.get("prior"), dict) else {"name": value.get("prior")}
     checks.choice("prior", name := prior.pop("name", None), priors.BY_NAME)
     scale = value.get("scale", {})
     scale = _built(InverseGamma, scale) if isinstance(scale, dict) else scale

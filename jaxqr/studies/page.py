@@ -14,7 +14,9 @@ from jaxqr.studies.measures import TITLES
 MOST_PANELS = 120
 
 
-def render(manifest: dict[str, Any], summary: pd.DataFrame, made: list[tables.Table], traces: dict[str, pd.DataFrame]) -> str:
+def render(
+    manifest: dict[str, Any], summary: pd.DataFrame, made: list[tables.Table], traces: dict[str, pd.DataFrame]
+) -> str:
     """The page. Everything that comes from the study is escaped."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
@@ -43,7 +45,15 @@ def _panels(summary: pd.DataFrame, metric: str, target: float | None) -> list[di
         places = ((spans - low) / (high - low or 1)).clip(0, 1).round(3).tolist()
         title = ", ".join(filter(None, [scenario if summary["scenario"].nunique() > 1 else "", error, f"τ = {tau}"]))
         marks = list(zip(cell["method"], places, cell["best"], strict=True))
-        panels.append({"title": title, "marks": marks, "low": low, "high": high, "target": target and (target - low) / (high - low)})
+        panels.append(
+            {
+                "title": title,
+                "marks": marks,
+                "low": low,
+                "high": high,
+                "target": target and (target - low) / (high - low),
+            }
+        )
     return panels
 
 
@@ -53,4 +63,10 @@ def _trace(draws: np.ndarray) -> dict[str, Any]:
     heights = (100 * (high - draws) / (high - low or 1)).round().astype(int)
     counts = np.histogram(heights, 20, (0, 100))[0]
     points = " ".join(f"{k},{height}" for k, height in enumerate(heights[:: max(1, len(heights) // 500)].tolist()))
-    return {"points": points, "length": points.count(","), "bars": (counts / counts.max()).round(2), "low": low, "high": high}
+    return {
+        "points": points,
+        "length": points.count(","),
+        "bars": (counts / counts.max()).round(2),
+        "low": low,
+        "high": high,
+    }

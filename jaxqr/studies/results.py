@@ -48,7 +48,10 @@ class Results:
         parts = []
         for key, records in self._records.items():
             status = records["status"].ravel()
-            columns = {"status": np.array(["ok", "unconverged", "failed"])[status.clip(max=2)], "reason": np.array(REASONS)[status]}
+            columns = {
+                "status": np.array(["ok", "unconverged", "failed"])[status.clip(max=2)],
+                "reason": np.array(REASONS)[status],
+            }
             columns |= {name: records[name].ravel() for name in ("mad", "pinball", "r_hat", "ess") if name in records}
             parts.append(self._labels(*key).assign(**columns))
         return pd.concat(parts, ignore_index=True)
@@ -59,7 +62,9 @@ class Results:
         columns = {name: values.ravel() for name, values in records.items() if values.ndim == 3 and name != "trace"}
         return self._labels(scenario, method).merge(pd.DataFrame({"term": terms}), how="cross").assign(**columns)
 
-    def traces(self, method: str, error: str | None = None, tau: float | None = None, scenario: int = 0) -> pd.DataFrame:
+    def traces(
+        self, method: str, error: str | None = None, tau: float | None = None, scenario: int = 0
+    ) -> pd.DataFrame:
         """Up to 1,000 evenly spaced draws of the first replication's chain, in the first cell that matches."""
         records, cells = self._of(method, scenario), self.manifest["cells"]
         matches = [k for k, cell in enumerate(cells) if error in (None, cell[0]) and tau in (None, cell[1])]
@@ -68,7 +73,9 @@ class Results:
         draws = records["trace"][matches[0]]
         return pd.DataFrame(draws, columns=self.manifest["scenarios"][scenario]["terms"][: draws.shape[1]])
 
-    def plot_traces(self, methods: list[str], error: str | None = None, tau: float | None = None, scenario: int = 0) -> Any:
+    def plot_traces(
+        self, methods: list[str], error: str | None = None, tau: float | None = None, scenario: int = 0
+    ) -> Any:
         """A matplotlib figure of those draws with their histograms, a column for each method."""
         from jaxqr.fitting import plots
 
@@ -108,19 +115,30 @@ class Results:
         if count < 2:
             return {}
         joined = {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
-        return {k: v if k == "trace" else v[: count * cells].reshape(count, cells, *v.shape[1:]) for k, v in joined.items()}
+        return {
+            k: v if k == "trace" else v[: count * cells].reshape(count, cells, *v.shape[1:]) for k, v in joined.items()
+        }
 
     def _labels(self, scenario: int, method: str) -> pd.DataFrame:
         replication, cell = np.indices(self._records[scenario, method]["status"].shape).reshape(2, -1)
         error, tau = (np.array(values)[cell] for values in zip(*self.manifest["cells"], strict=True))
         name = self.manifest["scenarios"][scenario]["name"]
-        return pd.DataFrame({"scenario": name, "error": error, "tau": tau, "method": method, "replication": replication})
+        return pd.DataFrame(
+            {"scenario": name, "error": error, "tau": tau, "method": method, "replication": replication}
+        )
 
     def _figures(self, scenario: int, cell: int) -> Iterator[tuple[Any, ...]]:
         about = self.manifest["scenarios"][scenario]
-        fits = {m: {k: v[:, cell] for k, v in r.items() if k != "trace"} for (s, m), r in self._records.items() if s == scenario}
-        losses = {m: {k: np.where(f["status"] <= UNCONVERGED, f[k], np.nan) for k in ("mad", "pinball")} for m, f in fits.items()}
-        figures = {}
+        fits = {
+            m: {k: v[:, cell] for k, v in r.items() if k != "trace"}
+            for (s, m), r in self._records.items()
+            if s == scenario
+        }
+        losses = {
+            m: {k: np.where(f["status"] <= UNCONVERGED, f[k], np.nan) for k in ("mad", "pinball")}
+            for m, f in fits.items()
+        }
+        figures: dict[str, list[tuple[str, Any]]] = {}
         for method, records in fits.items():
             kept = records["status"] <= UNCONVERGED
             usable = {name: values[kept] for name, values in records.items()}

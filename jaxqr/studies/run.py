@@ -126,7 +126,9 @@ def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, An
 def _provenance(slurm: dict[str, Any] | None) -> dict[str, str]:
     return {
         "date": datetime.date.today().isoformat(),
-        "device": "cluster" if slurm is not None else f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}",
+        "device": "cluster"
+        if slurm is not None
+        else f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}",
         "jaxqr": jaxqr.__version__,
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("jax", "numpyro", "numpy")},

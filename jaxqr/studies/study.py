@@ -12,9 +12,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from jaxqr import checks
 from jaxqr.studies import methods as estimators
-from jaxqr.studies.designs import Custom, Grid, Linear, Scenario, Splits
+from jaxqr.studies.custom import Custom
 from jaxqr.studies.laws import Law, Number, Strict
+from jaxqr.studies.linear import Grid, Linear
 from jaxqr.studies.measures import TITLES
+from jaxqr.studies.scenario import Scenario
+from jaxqr.studies.splits import Splits
 
 MOST_FITS = 100_000_000
 

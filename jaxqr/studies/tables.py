@@ -43,7 +43,10 @@ def build(summary: pd.DataFrame, metrics: list[str]) -> list[Table]:
             result.append(_pivot(TITLES[metric], rows, cells))
     rows = summary[summary["versus"] == ""].sort_values("metric", key=lambda m: m != "r_hat", kind="stable")
     rows = rows.drop_duplicates(["scenario", "error", "tau", "method"]).sort_index().assign(term="", best=False)
-    cells = [f"{r.failed} / {r.unconverged}" + (f" / {r.value:.2f}" if r.metric == "r_hat" else "") for r in rows.itertuples()]
+    cells = [
+        f"{r.failed} / {r.unconverged}" + (f" / {r.value:.2f}" if r.metric == "r_hat" else "")
+        for r in rows.itertuples()
+    ]
     counts = " to ".join(f"{count:,}" for count in sorted({rows["replications"].min(), rows["replications"].max()}))
     return [*result, _pivot(f"Failed fits / unconverged chains / largest R-hat, in {counts} replications", rows, cells)]
 
@@ -68,7 +71,10 @@ def markdown(title: str, tables: list[Table]) -> str:
     for table in tables:
         header, *rows = _lines(table, _markdown, "**{}**")
         rule = ["-" * max(len(cell) - 1, 1) + "-:"[k >= table.labels] for k, cell in enumerate(header)]
-        blocks += [f"## {_markdown(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *rows])]
+        blocks += [
+            f"## {_markdown(table.title)}",
+            "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *rows]),
+        ]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -80,7 +86,12 @@ def latex(tables: list[Table]) -> str:
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
         for first in range(0, len(rows), 40):  # a float cannot break across pages
             caption = _latex(table.title + (" (continued)." if first else "." if table is tables[-1] else f". {NOTE}"))
-            lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}", r"\begin{adjustbox}{max width=\linewidth}"]
+            lines = [
+                r"\begin{table}[htbp]",
+                r"\centering",
+                rf"\caption{{{caption}}}",
+                r"\begin{adjustbox}{max width=\linewidth}",
+            ]
             lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows[first : first + 40]]
             blocks.append("\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"]))
     return "\n\n".join(blocks) + "\n"
@@ -102,7 +113,9 @@ def _pivot(title: str, rows: pd.DataFrame, cells: list[str]) -> Table:
         place = row_of[label], len(keys) + column_of[method]
         body[place[0]][place[1]] = cell
         best |= {place} if wins else set()
-    return Table(title, ["τ" if key == "tau" else key for key in keys] + list(column_of), body, len(keys), best)
+    return Table(
+        title, ["τ" if key == "tau" else key for key in keys] + list(map(str, column_of)), body, len(keys), best
+    )
 
 
 def _lines(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:

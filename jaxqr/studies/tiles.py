@@ -16,9 +16,9 @@ from jax import Array
 from jaxqr import runner
 from jaxqr.kernels.summary import KEPT
 from jaxqr.outcomes import check_loss
-from jaxqr.studies.designs import Data, Scenario
 from jaxqr.studies.measures import FAILED, OK, UNCONVERGED
 from jaxqr.studies.methods import Tile
+from jaxqr.studies.scenario import Data, Scenario
 from jaxqr.studies.study import Study
 
 MOST_R_HAT = 1.1
@@ -39,7 +39,10 @@ class Worker:
         """The data sets of some lanes."""
         study = self.study
         replication, cell = np.divmod(lanes, len(study.cells))
-        names, tau = np.array([_number(error) for error, _ in study.cells])[cell], np.array(study.tau)[cell % len(study.tau)]
+        names, tau = (
+            np.array([_number(error) for error, _ in study.cells])[cell],
+            np.array(study.tau)[cell % len(study.tau)],
+        )
         lane = replication, names, tau, cell // len(study.tau), self._quantiles[cell]
         data, seed = runner.call(self._generators[scenario], *lane)
         seed = seed ^ np.uint32(_number(method))
@@ -60,7 +63,11 @@ class Worker:
 def width(study: Study, scenario: Scenario) -> int:
     """Lanes in a tile: on a GPU all that fit; on a CPU few enough for its cache and for frequent checkpoints."""
     rows, columns = scenario.rows, len(scenario.terms)
-    doubles = 12 * rows * columns + 20 * min(rows, columns) ** 2 + 2 * (KEPT + (study.design.test if study.design else rows)) * columns
+    doubles = (
+        12 * rows * columns
+        + 20 * min(rows, columns) ** 2
+        + 2 * (KEPT + (study.design.test if study.design else rows)) * columns
+    )
     lanes = runner.tile_width(study.replications * len(study.cells), doubles)
     work = (study.warmup + study.draws) * rows * columns * (min(rows, columns) + 20)
     return min(lanes, 2 ** max(0, int(np.log2(TILE_WORK / work)))) if runner.on_cpu() else lanes
@@ -70,7 +77,9 @@ def _number(name: str) -> int:
     return zlib.crc32(name.encode())
 
 
-def _draw(seed: int, scenario: Scenario, replication: Array, error: Array, tau: Array, *law: Array) -> tuple[Data, Array]:
+def _draw(
+    seed: int, scenario: Scenario, replication: Array, error: Array, tau: Array, *law: Array
+) -> tuple[Data, Array]:
     key = jax.random.key(seed, impl="threefry2x32")
     for part in _number(scenario.name), error, replication:
         key = jax.random.fold_in(key, part)

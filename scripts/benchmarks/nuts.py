@@ -36,7 +36,10 @@ def model(X, y, tau, name="", group=None):
         zero = jnp.where(mu > 0, tau * jnp.exp((tau - 1) * abs(mu)), 1 - (1 - tau) * jnp.exp(-tau * abs(mu)))
         numpyro.sample("y", dist.Bernoulli(1 - zero), obs=y)
         return
-    sigma, r = numpyro.sample("sigma", dist.InverseGamma(0.1, 0.1)), y - (jnp.maximum(mu, 0) if name == "censored" else mu)
+    sigma, r = (
+        numpyro.sample("sigma", dist.InverseGamma(0.1, 0.1)),
+        y - (jnp.maximum(mu, 0) if name == "censored" else mu),
+    )
     numpyro.factor("y", -len(y) * jnp.log(sigma) - (r * (tau - (r < 0))).sum() / sigma)
 
 

@@ -17,7 +17,9 @@ from jaxqr import outcomes, priors, runner
 
 def frame(case):
     X, y = case.data()
-    return {f"x{j}": X[:, j] for j in range(1, case.p)} | {"y": y} | ({"g": case.group} if case.model == "groups" else {})
+    return (
+        {f"x{j}": X[:, j] for j in range(1, case.p)} | {"y": y} | ({"g": case.group} if case.model == "groups" else {})
+    )
 
 
 def options(case):

@@ -63,6 +63,8 @@ def first(case):
     from statsmodels.datasets import engel
 
     data = engel.load_pandas().data
-    code = f"import numpy as np; x, y = np.array({data[['income', 'foodexp']].T.to_numpy().tolist()}); {FIRST[case.tool]}"
+    code = (
+        f"import numpy as np; x, y = np.array({data[['income', 'foodexp']].T.to_numpy().tolist()}); {FIRST[case.tool]}"
+    )
     times = [timed(lambda: subprocess.run([sys.executable, "-c", code], check=True, cwd=HERE))[0] for _ in range(3)]
     return {"cold": float(np.median(times))}

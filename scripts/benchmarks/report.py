@@ -10,7 +10,9 @@ PAIR = ["work", "n", "p", "tau", "model", "levels"]
 
 
 def number(value):
-    return "" if pd.isna(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+    return (
+        "" if pd.isna(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+    )
 
 
 def table(rows):

@@ -1,10 +1,8 @@
-"""Where a study's data sets come from: a linear model, a user's generator, or splits of a real table."""
+"""Data sets from a linear model, over a grid of sizes, coefficients and correlations."""
 
-import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,44 +10,15 @@ import numpy as np
 from jax import Array
 from pydantic import BeforeValidator, Field, model_validator
 
-from jaxqr import runner
-from jaxqr.data import csvfile, formulas
-from jaxqr.data import design as formula_design
 from jaxqr.outcomes import Binary, Censored, Continuous
 from jaxqr.studies.laws import Law, Number, Positive, Spread, Strict, padded
+from jaxqr.studies.scenario import MOST_VALUES, Data, Scenario
 
 T = TypeVar("T")
-Grid = Annotated[list[T], BeforeValidator(lambda v: list(v) if isinstance(v, list | tuple) else [v]), Field(min_length=1)]
-MOST_VALUES, MOST_SCENARIOS = 50_000_000, 1000
-
-
-class Data(NamedTuple):
-    """One data set. `beta` is NaN where the truth is unknown, and pinball losses are multiplied by `unit`."""
-
-    X: Any
-    y: Any
-    X_test: Any
-    y_test: Any
-    beta: Any
-    unit: Any = 1.0
-
-
-@dataclasses.dataclass
-class Scenario:
-    """One point of a design's grid. `generate(key, tau, law number, its quantile)` is traced by JAX."""
-
-    labels: dict[str, Any]
-    terms: list[str]
-    rows: int
-    generate: Callable[[Array, Array, Array, Array], Data]
-    intercept: bool
-    outcome: Continuous = dataclasses.field(default_factory=Continuous)
-    groups: int | None = None  # row i is in group i mod groups
-
-    @property
-    def name(self) -> str:
-        """The labels as text."""
-        return ", ".join(f"{key}={value}" for key, value in self.labels.items())
+Grid = Annotated[
+    list[T], BeforeValidator(lambda v: list(v) if isinstance(v, list | tuple) else [v]), Field(min_length=1)
+]
+MOST_SCENARIOS = 1000
 
 
 class Limits(Strict):
@@ -109,15 +78,17 @@ class Linear(Strict):
     def scenarios(self, laws: dict[str, Law]) -> list[Scenario]:
         """One for each point of the grid."""
         outcome = Censored(**self.censored.model_dump()) if self.censored else Binary() if self.binary else Continuous()
-        result, intercept = [], self.intercept is not None
-        for n, (name, values), size, rho in itertools.product(self.n, self.beta.items(), self.p or [0], self.correlation):
+        result, intercept, groups = [], self.intercept is not None, self.groups.count if self.groups else None
+        for n, (name, values), size, rho in itertools.product(
+            self.n, self.beta.items(), self.p or [0], self.correlation
+        ):
             p = size or len(values)
             for label, law in laws.items():
                 self._check_truth(f"errors.{label}", law, p)
             labels = {"n": n, "p": p} | ({"beta": name} if name else {}) | ({} if self.matrix else {"correlation": rho})
             terms = ["Intercept"] * intercept + [f"x{j + 1}" for j in range(p)]
             generate = functools.partial(self._generate, n, p, values, self._root(p, rho), list(laws.values()), outcome)
-            result.append(Scenario(labels, terms, n, generate, intercept, outcome, self.groups and self.groups.count))
+            result.append(Scenario(labels, terms, n, generate, intercept, outcome, groups))
         return result
 
     def _root(self, p: int, rho: float) -> np.ndarray | None:
@@ -127,7 +98,11 @@ class Linear(Strict):
         matrix = rho ** (distance if self.structure == "ar1" else distance > 0)
         if self.matrix is not None:
             square = {len(self.matrix), *map(len, self.matrix)} == {p}
-            if not square or (matrix := np.array(self.matrix)).tolist() != matrix.T.tolist() or (np.diag(matrix) != 1).any():
+            if (
+                not square
+                or (matrix := np.array(self.matrix)).tolist() != matrix.T.tolist()
+                or (np.diag(matrix) != 1).any()
+            ):
                 raise ValueError(f"design.matrix: must be a symmetric {p} × {p} matrix with ones on its diagonal")
         try:
             return np.linalg.cholesky(matrix)
@@ -152,7 +127,9 @@ class Linear(Strict):
                 "or use an intercept, x = 'uniform' and a linear spread that stays positive"
             )
 
-    def _generate(self, n: int, p: int, values: list[float], root: Any, laws: list[Law], outcome: Continuous, *lane: Array) -> Data:
+    def _generate(
+        self, n: int, p: int, values: list[float], root: Any, laws: list[Law], outcome: Continuous, *lane: Array
+    ) -> Data:
         key, _, number, quantile = lane
         keys, rows, beta = jax.random.split(key, 3), n + self.test, padded(values, p)
         X = jax.random.normal(keys[0], (rows, p))
@@ -174,83 +151,3 @@ class Linear(Strict):
             beta = jnp.append(self.intercept, beta) + shift
         y = outcome.quantile(y)
         return Data(X[:n], y[:n], X[n:], y[n:], beta)
-
-
-class Custom(Strict):
-    """`generate(key, tau)` returns a dict with X, y and the true beta, and perhaps X_test and y_test."""
-
-    generate: Callable[..., Any]
-    intercept: bool = False  # X's first column, which is then not shrunk
-
-    def scenarios(self, laws: dict[str, Law]) -> list[Scenario]:
-        """The one scenario."""
-        with jax.enable_x64(True):
-            rows, columns = jax.eval_shape(self._generate, jax.random.key(0), jnp.asarray(0.5)).X.shape
-        terms = ["Intercept"] * self.intercept + [f"x{j + 1}" for j in range(columns - self.intercept)]
-        return [Scenario({"n": rows, "p": columns - self.intercept}, terms, rows, self._generate, self.intercept)]
-
-    def _generate(self, key: Array, tau: Array, *_: Array) -> Data:
-        made = self.generate(key, tau)
-        if not isinstance(made, dict) or set(made) - {"X_test", "y_test"} != {"X", "y", "beta"}:
-            raise ValueError("generator: must return a dict with X, y and beta, and perhaps X_test and y_test")
-        made = {name: jnp.asarray(value, float) for name, value in made.items()}
-        X, test = made["X"], made.get("X_test", made["X"])
-        data = Data(X, made["y"], test, made.get("y_test", jnp.full(len(test), jnp.nan)), made["beta"])
-        if X.ndim != 2 or (X.shape, test.shape) != (data.y.shape + data.beta.shape, data.y_test.shape + data.beta.shape):
-            raise ValueError("generator: X must be (n, p), y (n,) and beta (p,), and the test rows must match them")
-        return data
-
-
-class Splits(Strict):
-    """Random train/test splits of a real table, standardised by each training part."""
-
-    formula: str
-    file: str | None = None
-    dataset: Literal["diabetes"] | None = None
-    table: Any = Field(None, exclude=True)
-    train: Positive = 0.7  # a share of the rows, or their number
-    decimal: Literal[".", ","] | None = None
-
-    def scenarios(self, laws: dict[str, Law]) -> list[Scenario]:
-        """The one scenario."""
-        table = self._read()
-        if self.table is None:
-            formulas.refuse_code(self.formula, list(table), "add it to the table as a column")
-        design = formula_design.build(self.formula, table)
-        n = round(self.train * len(design.y) if self.train < 1 else self.train)
-        if not 5 <= n < len(design.y) or not design.intercept or design.X.size > MOST_VALUES:
-            raise ValueError(
-                f"data: needs an intercept, at most {MOST_VALUES:,} values, "
-                f"and a train size from 5 to {len(design.y) - 1} rows, not {n}"
-            )
-
-        def generate(key: Array, *_: Array) -> Data:
-            order = jax.random.permutation(key, len(design.y))
-            table = jnp.column_stack([design.y, design.X[:, 1:]])[order]
-            size = jnp.where(jnp.ptp(table[:n], 0) > 0, table[:n].std(0), jnp.inf)
-            table = (table - table[:n].mean(0)) / size
-            X, y = table.at[:, 0].set(1), table[:, 0]
-            return Data(X[:n], y[:n], X[n:], y[n:], jnp.full(X.shape[1], jnp.nan), size[0])
-
-        return [Scenario({"n": n, "p": len(design.terms) - 1}, design.terms, n, generate, True)]
-
-    def _read(self) -> Any:
-        if sum(source is not None for source in (self.file, self.dataset, self.table)) != 1:
-            raise ValueError("data: give one of file, dataset and table")
-        if self.file is not None:
-            return csvfile.read(self.file, formulas.names_in(self.formula), self.decimal)
-        if self.dataset is None:
-            return self.table
-        from sklearn.datasets import load_diabetes
-
-        return load_diabetes(as_frame=True, scaled=False).frame
-
-
-def probe(scenario: Scenario, levels: list[float]) -> list[float]:
-    """A few numbers that change if a generator or a table does."""
-
-    def summary(tau: Array) -> Array:
-        data = scenario.generate(jax.random.key(0), tau, jnp.asarray(0), jnp.asarray(0.0))
-        return jnp.array([jnp.nansum(jnp.abs(v).ravel() * jnp.sqrt(1 + jnp.arange(jnp.size(v)))) for v in data])
-
-    return list(runner.call(jax.jit(jax.vmap(summary)), np.array(levels)).ravel().tolist())

@@ -9,7 +9,7 @@ import jaxqr
 from jaxqr import priors, runner
 from jaxqr.data.design import build
 from jaxqr.fitting import bayes, locate
-from jaxqr.kernels.loss import evaluate
+from jaxqr.kernels.loss import loss
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
 
@@ -50,10 +50,9 @@ def test_the_screened_loss_is_exact_near_and_far(outcome):
     data = tall("weights", 5000).clip(-1, 1) if outcome else tall("weights")
     settings = jaxqr.fit("y ~ x0 + x1", data, [0.4, 0.6], outcome=outcome, weights="w", draws=10, thin=1).settings
     model = bayes.prepare(build("y ~ x0 + x1", data, weights="w"), settings, 4).model
-    assert model.screen.y.shape[-1] < len(data) * 0.65
-    run = runner.program(evaluate)
+    assert model.screen.near.y.shape[-1] < len(data) * 0.65
+    run = runner.program(loss)
     for distance in 0.5, 3, 5, 8, 100:
         beta = model.pilot.centre + distance * model.pilot.root.sum(1) / 3**0.5
         screened, whole = runner.call(run, model, beta), runner.call(run, model.replace(screen=None), beta)
-        for found, wanted in zip(screened, whole, strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-9)
+        np.testing.assert_allclose(screened, whole, rtol=1e-10)

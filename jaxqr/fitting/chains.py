@@ -37,7 +37,7 @@ class Chains:
     def __init__(self, model: Model, start: np.ndarray | None, seed: int, bar: Any) -> None:
         rows, columns, _ = model.X.shape
         lanes = model.tau.shape[-1]
-        rows = rows if model.screen is None else model.screen.y.shape[-1]
+        rows = rows if model.screen is None else model.screen.near.y.shape[-1]
         factorises = model.pilot is None and kernel.moves_jointly(model.prior)
         self.work = 2000 + lanes * rows * (columns + 20) * (1 + factorises * min(rows, columns) / 8)  # of a sweep
         self._pace, self._bar = 1e8 / self.work, bar

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxqr.kernels.model import Model, Screen
+from jaxqr.kernels.model import Model, Rows, Screen
 from jaxqr.kernels.pilot import Estimate, approximate
-from jaxqr.outcomes import Censored
+from jaxqr.outcomes import Binary, Censored
 
 SAMPLE = 4000  # rows that are enough for a quantile of the residuals, or for a first pilot
 NEGLIGIBLE = 1e-11  # noise, in units of y's spread
@@ -52,7 +52,7 @@ def safety(model: Model, estimate: Estimate) -> np.ndarray:
 
 
 def screen_size(model: Model, levels: np.ndarray) -> int | None:
-    """Rows to keep, so that draws almost never leave the screened region; None if that saves little.
+    """Rows to keep, so that draws almost never leave the screened region; None if the rows are few.
 
     It does not depend on the data, so that another fit of the same shape compiles nothing.
     """
@@ -60,26 +60,35 @@ def screen_size(model: Model, levels: np.ndarray) -> int | None:
     corners = 4 if isinstance(model.outcome, Censored) else 1  # the limits are corners too, and widen the posterior
     extreme = np.minimum(levels, 1 - levels).max() < 0.015  # few rows lie near such a quantile
     kept = int((0.25 if extreme else 1) * corners * (columns**0.5 + 4.5) * (rows * columns) ** 0.5)
-    return kept if kept < 0.65 * rows and rows > 1000 else None
+    return None if rows <= 300 else rows if isinstance(model.outcome, Binary) else min(kept, rows)
 
 
 def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
     """One level's screen, without lanes."""
-    margins = safety(model, estimate)
-    order = np.argpartition(margins, kept)
-    near, radius = np.sort(order[:kept]), margins[order[kept]]
-    weights = np.ones(len(model.y)) if model.weights is None else model.weights
-    far = weights.copy()
-    far[near] = 0
-    row: Any = model.y, model.X @ estimate.centre, model.tau
-    whiten = np.linalg.inv(estimate.root) / max(radius, 1e-100)
+    X, y = model.X, model.y
+    likely = kept if kept == len(y) else int(kept * 2.2 / (X.shape[1] ** 0.5 + 4.5))  # within two deviations or so
+    margins = np.append(safety(model, estimate).clip(max=1e100), np.inf)  # with every row kept, the screen has no edge
+    order = np.argpartition(margins, [likely, kept])
+    near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
+    weights = np.ones(len(y)) if model.weights is None else model.weights
+    row: Any = y, X @ estimate.centre, model.tau
+    losses, slopes = weights * model.outcome.loss(*row), weights * model.outcome.slope(*row)
+    slopes[nearest] = 0
+    pull = slopes @ X
+    losses[near] = slopes[near] = 0
+    whiten = np.linalg.inv(estimate.root) / max(margins[order[kept]], 1e-100)
+
+    def rows(some: np.ndarray, dtype: Any) -> Rows:
+        rest = np.array([y[some], row[1][some], weights[some]], dtype if isinstance(model.outcome, Binary) else float)
+        return Rows(X[some].T.astype(dtype), *rest[:, None])  # y - μ needs all its digits, unless y is 0 or 1
+
     return Screen(
-        X=model.X[near].T,
-        weighted=model.X[near] * weights[near, None],
-        y=model.y[None, near],
-        weights=weights[near],
-        constant=far @ model.outcome.loss(*row),
-        linear=(far * model.outcome.slope(*row)) @ model.X,
+        near=rows(near, np.float64),
+        nearest=rows(nearest, np.float32),
+        constant=losses.sum(),
+        linear=slopes @ X,
+        pull=pull,
+        centre=estimate.centre,
         metric=whiten.T @ whiten,
     )
 

@@ -93,10 +93,10 @@ def prepare(design: Design, settings: Settings, copies: int, screened: bool = Tr
         start = pilot.centre + np.einsum("pql,ql->pl", pilot.root, noise)
     if piloted:
         laned = laned.replace(pilot=pilot)
-        if screened and not binary and (kept := locate.screen_size(model, settings.levels)):
+        if screened and (kept := locate.screen_size(model, settings.levels)):
             screens = [locate.screen(*pair, kept) for pair in zip(models, estimates, strict=True)]
-            near = [np.stack(parts) for parts in list(zip(*screens, strict=True))[:4]]
-            laned = laned.replace(screen=Screen(*near, *lanes([screen[4:] for screen in screens])))
+            near = jax.tree.map(lambda *levels: np.stack(levels), *(screen[:2] for screen in screens))
+            laned = laned.replace(screen=Screen(*near, *lanes([screen[2:] for screen in screens])))
     return Prepared(laned, start, matrix, scaling)
 
 

@@ -1,31 +1,51 @@
-"""The summed loss and its gradient: exact everywhere, and cheap near the pilot if rows are screened."""
+"""The summed loss, which is exact everywhere, and a gradient to steer by. Both are cheap near the pilot."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxqr.core.products import einsum, inner, times, total, transposed
-from jaxqr.kernels.model import Model
+from jaxqr.kernels.model import Model, Rows
 
 
-def evaluate(model: Model, beta: Array) -> tuple[Array, Array]:
-    """L(β) and ∇L(β) in each lane."""
-    if model.screen is None or model.pilot is None:
-        return _all_rows(model, beta)
-    offset = beta - model.pilot.centre
-    near = jnp.all(inner(offset, times(model.screen.metric, offset)) <= 1)
-    return lax.cond(near, lambda: _near_rows(model, beta, offset), lambda: _all_rows(model, beta))
+def loss(model: Model, beta: Array) -> Array:
+    """L(β) in each lane."""
+
+    def of_all_rows() -> Array:
+        return total(model.weigh(model.outcome.loss(model.y, times(model.X, beta), model.tau)))
+
+    if (screen := model.screen) is None:
+        return of_all_rows()
+
+    def of_near_rows() -> Array:
+        offset, rows = beta - screen.centre, screen.near
+        near = einsum("tcm,tm->tc", model.outcome.loss(*_moved(rows, offset, model.tau)), rows.weights[:, 0])
+        return near.ravel() + screen.constant + inner(screen.linear, offset)
+
+    return lax.cond(_inside(model, beta).all(), of_near_rows, of_all_rows)
 
 
-def _all_rows(model: Model, beta: Array) -> tuple[Array, Array]:
-    row = model.y, times(model.X, beta), model.tau
-    return total(model.weigh(model.outcome.loss(*row))), transposed(model.X, model.weigh(model.outcome.slope(*row)))
+def gradient(model: Model, beta: Array) -> Array:
+    """Nearly ∇L(β). Hamiltonian moves stay exact with any function of a lane's own β in its place."""
+
+    def of_all_rows() -> Array:
+        return transposed(model.X, model.weigh(model.outcome.slope(model.y, times(model.X, beta), model.tau)))
+
+    if (screen := model.screen) is None:
+        return of_all_rows()
+    inside, rows = _inside(model, beta), screen.nearest
+    slopes = (rows.weights * model.outcome.slope(*_moved(rows, beta - screen.centre, model.tau))).astype(rows.X.dtype)
+    rough = screen.pull + einsum("tpm,tcm->tpc", rows.X, slopes).astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)
+    return lax.cond(inside.all(), lambda: rough, lambda: jnp.where(inside, rough, of_all_rows()))
 
 
-def _near_rows(model: Model, beta: Array, offset: Array) -> tuple[Array, Array]:
+def _inside(model: Model, beta: Array) -> Array:
     assert model.screen is not None
-    X, weighted, y, weights, constant, linear, _ = model.screen
-    levels, columns, _ = X.shape
-    row = y, einsum("tcp,tpm->tcm", beta.T.reshape(levels, -1, columns), X), model.tau.reshape(levels, -1, 1)
-    loss = einsum("tcm,tm->tc", model.outcome.loss(*row), weights).ravel()
-    gradient = einsum("tcm,tmp->tcp", model.outcome.slope(*row), weighted).reshape(-1, columns).T
-    return loss + constant + inner(linear, offset), gradient + linear
+    offset = beta - model.screen.centre
+    return inner(offset, times(model.screen.metric, offset)) <= 1
+
+
+def _moved(rows: Rows, offset: Array, tau: Array) -> tuple[Array, Array, Array]:
+    """y, μ and τ, as (levels, chains, rows)."""
+    levels, columns, _ = rows.X.shape
+    change = einsum("tcp,tpm->tcm", offset.T.reshape(levels, -1, columns).astype(rows.X.dtype), rows.X)
+    return rows.y, rows.mu + change, tau.reshape(levels, -1, 1).astype(rows.y.dtype)

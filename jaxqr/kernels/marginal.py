@@ -16,31 +16,31 @@ from jaxqr.core.gaussian import add_diagonal
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner, times
 from jaxqr.core.pytree import select
-from jaxqr.kernels.loss import evaluate
+from jaxqr.kernels.loss import gradient, loss
 from jaxqr.kernels.model import Model, State
 
-LENGTH = 2.0  # of a trajectory in pilot standard deviations: a third of a turn, so draws are antithetic
+LENGTH = 2.1  # of a trajectory in pilot standard deviations: a third of a turn, so draws are antithetic
 MOST_STEPS = 48
-ACCEPTANCE = 0.78
+ACCEPTANCE = 0.84
 
 
 class Tuning(NamedTuple):
-    """The loss and its gradient at the current β, and the log step size."""
+    """The loss at the current β, and the log step size."""
 
-    point: tuple[Array, Array]
+    loss: Array
     log_step: Array
 
 
 def init(model: Model, beta: Array) -> Tuning:
     """Evaluate the start, and begin with four steps a trajectory."""
-    return Tuning(evaluate(model, beta), jnp.full_like(beta[0], jnp.log(LENGTH / 4)))
+    return Tuning(loss(model, beta), jnp.full_like(beta[0], jnp.log(LENGTH / 4)))
 
 
 def sweep(rng: Noise, model: Model, state: State) -> State:
     """σ | β, then the prior's variables and β | σ."""
-    point, log_step = state.extra
-    sigma = model.scale.update(rng, state.sigma, model.rows, point[0])
-    block = Hamiltonian(rng, model, state.beta, point, sigma, jnp.exp(log_step))
+    current, log_step = state.extra
+    sigma = model.scale.update(rng, state.sigma, model.rows, current)
+    block = Hamiltonian(rng, model, state.beta, current, sigma, jnp.exp(log_step))
     hyper = model.prior.update(rng, state.hyper, block)
     sweeps = state.sweep.astype(sigma.dtype)
     gain = jnp.where(sweeps < model.adapt, 2 * (sweeps + 10) ** -0.7, 0)
@@ -51,8 +51,8 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
 class Hamiltonian(Block):
     """Hamiltonian moves for all coefficients, and pilot proposals for single ones."""
 
-    def __init__(self, rng: Noise, model: Model, beta: Array, point: Any, sigma: Array, step: Array) -> None:
-        super().__init__(rng, beta, point, model.free, model.joint)
+    def __init__(self, rng: Noise, model: Model, beta: Array, current: Array, sigma: Array, step: Array) -> None:
+        super().__init__(rng, beta, current, model.free, model.joint)
         assert model.pilot is not None
         self.model, self.pilot, self.sigma, self.step = model, model.pilot, sigma, step
         self.acceptance: Any = ACCEPTANCE
@@ -62,49 +62,53 @@ class Hamiltonian(Block):
 
         root = self.pilot.root if constant else _covariance_root(add_diagonal(self.pilot.hessian, precision))
 
-        def force(beta: Array, point: Any) -> Array:
-            return -times(root.swapaxes(0, 1), point[1] / self.sigma + precision * (beta - mean))
+        def force(beta: Array) -> Array:
+            return -times(root.swapaxes(0, 1), gradient(self.model, beta) / self.sigma + precision * (beta - mean))
 
-        def drift(beta: Array, velocity: Array, step: Array, share: float, _: Any) -> tuple[Any, ...]:
-            beta = beta + share * step * times(root, velocity)
-            point = evaluate(self.model, beta)
-            return beta, point, force(beta, point), None
+        def drift(beta: Array, velocity: Array, step: Array, share: float, _: Any, is_last_call: bool) -> Any:
+            beta = beta + share * step * velocity
+            return beta, None if is_last_call else force(beta), None
 
+        def kick(momentum: Array, push: Array, step: Array, share: float, _: Any) -> Any:
+            momentum = momentum + share * step * push
+            return momentum, None, times(root, momentum), None
+
+        # Drift, kick, drift: it needs no gradient at either end, and no loss on the way.
         leapfrog = integrators.generalized_two_stage_integrator(
-            integrators.euclidean_momentum_update_fn(lambda momentum: (momentum**2).sum() / 2),
             drift,
+            kick,
             integrators.velocity_verlet_coefficients,
-            integrators.format_euclidean_state_output,
+            lambda momentum, beta, _, velocity, *rest: (momentum, beta, None, velocity),
         )
         steps = jnp.ceil(LENGTH / self.step)
         step = LENGTH / steps * (0.7 + 0.6 * self.rng.uniform(steps.shape))
         momentum = self.rng.normal(self.beta.shape)
-        start = integrators.IntegratorState(self.beta, momentum, self.cache, force(self.beta, self.cache))
-        end: Any = lax.fori_loop(  # a lane that has taken all its steps stands still
+        start: Any = momentum, self.beta, None, times(root, momentum)
+        final, beta, *_ = lax.fori_loop(  # a lane that has taken all its steps stands still
             0, steps.max().astype(jnp.int32), lambda k, at: leapfrog(at, jnp.where(k < steps, step, 0)), start
         )
 
-        beta, point = end.position, end.logdensity
-        gain = (self.cache[0] - point[0]) / self.sigma
+        there = loss(self.model, beta)
+        gain = (self.cache - there) / self.sigma
         gain += inner(precision * (self.beta - beta), self.beta + beta - 2 * mean) / 2
-        gain += inner(momentum - end.momentum, momentum + end.momentum) / 2
+        gain += inner(momentum - final, momentum + final) / 2
         self.acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(gain, 0)))
         accept = self.rng.uniform(gain.shape) < self.acceptance
-        self.beta, self.cache = select(accept, (beta, point), (self.beta, self.cache))
+        self.beta, self.cache = select(accept, (beta, there), (self.beta, self.cache))
 
     def _coordinate_step(self) -> Callable[..., tuple[Array, Any]]:
         slack = self.rng.exponential(self.beta.shape)
         centre, hessian, _ = self.pilot
 
-        def step(j: Array, beta: Array, point: Any, move: Callable[..., Array]) -> tuple[Array, Any]:
+        def step(j: Array, beta: Array, here: Array, move: Callable[..., Array]) -> tuple[Array, Any]:
             # Move under the pilot's normal likelihood, then correct for the true one.
             old, precision = beta[j], jnp.broadcast_to(hessian[j, j], beta[j].shape)
             mean = old - inner(hessian[j], beta - centre) / precision
             new = move(old, mean, precision)
             moved = lax.dynamic_update_index_in_dim(beta, new, j, 0)
-            there = evaluate(self.model, moved)
-            gain = (point[0] - there[0]) / self.sigma + precision * (new - old) * (new + old - 2 * mean) / 2
-            return select(gain > -slack[j], (moved, there), (beta, point))
+            there = loss(self.model, moved)
+            gain = (here - there) / self.sigma + precision * (new - old) * (new + old - 2 * mean) / 2
+            return select(gain > -slack[j], (moved, there), (beta, here))
 
         return step
 

@@ -27,19 +27,25 @@ class Pilot(NamedTuple):
     root: Any  # (p, p), a square root of the covariance
 
 
-class Screen(NamedTuple):
-    """The rows whose loss can bend while β stays near the pilot. The others sum to a linear term.
-
-    Lanes are grouped by level, and each level has its own rows.
-    """
+class Rows(NamedTuple):
+    """Some rows for each level. These have no lane axis: lanes are grouped by level."""
 
     X: Any  # (levels, p, rows)
-    weighted: Any  # (levels, rows, p): weights·X again, in the order that the gradient reads fastest
     y: Any  # (levels, 1, rows)
-    weights: Any  # (levels, rows)
-    constant: Any  # the other rows' loss at the pilot's centre
+    mu: Any  # the same shape: fitted values at the screen's centre
+    weights: Any
+
+
+class Screen(NamedTuple):
+    """While (β - centre)' metric (β - centre) ≤ 1, few rows' losses can bend. The others sum to a linear term."""
+
+    near: Rows  # all that can bend
+    nearest: Rows  # those that are likely to. They only steer, so their X is float32
+    constant: Any  # the loss at the centre of the rows that are not near
     linear: Any  # (p,), and its gradient
-    metric: Any  # (p, p): "near" means (β - centre)' metric (β - centre) ≤ 1
+    pull: Any  # (p,), the gradient of the rows that are not nearest
+    centre: Any  # (p,)
+    metric: Any  # (p, p)
 
 
 class Model(Pytree):

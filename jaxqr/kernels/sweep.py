@@ -33,7 +33,7 @@ def uses_pilot(model: Model, moves: str = "auto") -> bool:
     if moves != "auto":
         return moves == "marginal"
     rows, columns = model.X.shape[:2]
-    least = 50 if isinstance(model.prior, Normal) else 300 if moves_jointly(model.prior) else 3000
+    least = 50 if isinstance(model.prior, Normal) else 300
     return model.groups is None and rows >= max(least, 8 * columns)
 
 
@@ -62,7 +62,7 @@ def init(model: Model, seed: Array, beta: Array | None = None) -> State:
         extra = model.groups and groups.init(model.groups, loss)
     else:
         extra = tuning = marginal.init(model, beta)
-        loss = tuning.point[0]
+        loss = tuning.loss
     sigma, hyper = model.scale.typical(model.rows, loss), model.prior.init(beta[model.free :])
     return State(beta, sigma, hyper, extra, jnp.zeros(sigma.shape, jnp.int32), jnp.uint32(0))
 

@@ -17,6 +17,7 @@ def cold_and_warm(call):
     cold, result = timed(call)
     times = []
     while len(times) < 9 and sum(times) < 2:
+        del result  # or the peak memory would count two
         seconds, result = timed(call)
         times.append(seconds)
     return {"cold": cold, "warm": float(np.median(times))}, result

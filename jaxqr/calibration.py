@@ -79,11 +79,12 @@ class Calibration:
 
     @functools.cached_property
     def freedom(self) -> float:
-        """Degrees of freedom: the curvature is learnt from the rows near and beyond the quantile."""
+        """Degrees of freedom: the curvature is learnt from the rows or clusters near and beyond the quantile."""
         weights = self._weights * self.outcome.informative(self.mu)
         rows = weights.sum() ** 2 / max((weights**2).sum(), 1e-300)
-        units = [index.max() for index in (self.cluster, self.group) if index is not None]
-        return float(min([max(rows * self.tau * (1 - self.tau), 4), *units]))
+        units = rows if self.cluster is None else min(rows, self.cluster.max() + 1)
+        most = [index.max() for index in (self.cluster, self.group) if index is not None]
+        return float(min([max(units * self.tau * (1 - self.tau), 4), *most]))
 
     @property
     def _weights(self) -> np.ndarray:

@@ -109,7 +109,7 @@ def build_model(
     prior, X, y = prior or Normal(), jnp.asarray(X), jnp.asarray(y)
     if X.ndim != 2 or y.shape != X.shape[:1] or not X.size:
         raise ValueError(f"X must be (rows, columns) and y (rows,), not {X.shape} and {y.shape}")
-    if jnp.ndim(tau):
+    if jnp.asarray(tau).ndim:
         raise ValueError("tau must be one level here: use vmap for several")
     if not isinstance(tau, jax.core.Tracer):
         checks.levels(tau)

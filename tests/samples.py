@@ -25,3 +25,19 @@ def agree(first, second):
     """Whether two summaries' estimates differ by no more than Monte Carlo error."""
     noise = np.hypot(first["mcse"].to_numpy(), second["mcse"].to_numpy())
     return (np.abs(first["estimate"].to_numpy() - second["estimate"].to_numpy()) <= 4.5 * noise).all()
+
+
+SMALL_STUDY = """
+replications = 12
+tau = [0.25, 0.5]
+methods = ["BLqr", "qr"]
+draws = 80
+warmup = 20
+
+[design]
+n = 15
+beta = [1, 0]
+
+[errors]
+t = { dist = "StudentT", df = 4 }
+"""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import line
+from scipy.optimize import minimize
 from scipy.stats import norm
 
 import jaxqr
@@ -12,10 +13,10 @@ from jaxqr import JaxqrWarning, outcomes, priors
 pytestmark = pytest.mark.filterwarnings("error::jaxqr.JaxqrWarning")
 
 
-def censored(rows):
+def censored(rows, sd=1.0):
     rng = np.random.default_rng(0)
     x = rng.normal(size=rows)
-    return pd.DataFrame({"x": x, "y": np.maximum(0, x + rng.normal(size=rows))})
+    return pd.DataFrame({"x": x, "y": np.maximum(0, x + sd * rng.normal(size=rows))})
 
 
 def grouped(groups=40, size=8):
@@ -26,9 +27,25 @@ def grouped(groups=40, size=8):
 
 
 def test_censored_fit_is_consistent_for_normal_errors():
-    coef = jaxqr.fit("y ~ x", censored(100_000), 0.1, outcome=outcomes.Censored(0)).coef[0.1]
+    """The noise is that at which the usual Tobit likelihood gives a slope of 0.875 for a true 1."""
+    data, tau = censored(100_000, sd=2 / 3), 0.1
+
+    def tobit(point):
+        mu, sigma = point[0] + point[1] * data.x.to_numpy(), np.exp(point[2])
+        r = (data.y.to_numpy() - mu) / sigma
+        below = np.where(r < 0, np.log(tau) + (1 - tau) * r, np.log1p((tau - 1) * np.exp(-tau * abs(r))))
+        return -np.where(data.y > 0, -point[2] - r * (tau - (r < 0)), below).mean()
+
+    assert minimize(tobit, [-1, 1, -2], method="Nelder-Mead").x[1] == pytest.approx(0.875, abs=0.005)
+    coef = jaxqr.fit("y ~ x", data, tau, outcome=outcomes.Censored(0)).coef[tau]
     assert coef["x"] == pytest.approx(1, abs=0.03)
-    assert coef["Intercept"] == pytest.approx(norm.ppf(0.1), abs=0.06)
+    assert coef["Intercept"] == pytest.approx(norm.ppf(tau) * 2 / 3, abs=0.06)
+
+
+def test_censored_intervals_allow_for_few_informative_rows():
+    """With more noise, only a tenth of the rows have a quantile above the limit."""
+    row = jaxqr.fit("y ~ x", censored(100_000), 0.1, outcome=outcomes.Censored(0)).summary().loc[0.1, "x"]
+    assert 0.85 < row["lower"] < 1 < row["upper"] < 1.2
 
 
 def test_censoring_on_both_sides_with_a_lasso(tmp_path):

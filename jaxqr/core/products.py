@@ -71,6 +71,14 @@ def gram(X: Array, weights: Array) -> Array:
     return inner(scaled[:, :, None], scaled[:, None])
 
 
+def outer_gram(X: Array, weights: Array) -> Array:
+    """X diag(weights) X'."""
+    if X.shape[1] <= MATMUL:
+        return gram(X.swapaxes(0, 1), weights)
+    X, weights = jnp.moveaxis(X, -1, 0), once(weights.T)[:, None]
+    return jnp.moveaxis(einsum("lnp,lmp->lnm", once(X * weights), X), 0, -1)
+
+
 def short_loop(count: int, body: Callable[[Any, Any], Any], start: Any) -> Any:
     """`lax.fori_loop`, written out on a GPU if it is short, where each turn would cost launches."""
     if count > UNROLL:

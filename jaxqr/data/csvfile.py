@@ -30,7 +30,6 @@ def read(
             keep_default_na=False,
             na_values=MISSING,
             skipinitialspace=separator != "\t",
-            float_precision="round_trip",
             low_memory=False,
         )
     except UnicodeError:

@@ -148,7 +148,8 @@ class RqFit(Fitted):
 
     def _asymptotic(self, method: str) -> np.ndarray | None:
         design, (X, matrix, _) = self.design, self.design.basis.white
-        residuals = design.y - self.beta @ design.X.T
+        far = 100 * units.of_response(design).size  # a wild value must not set the scale of rounding errors
+        residuals = (design.y - self.beta @ design.X.T).clip(-far, far)
         if method == "nid":
             h = np.array([errors.inner_bandwidth(tau, len(X)) for tau in self.levels])
             gaps = (solve(design, self.levels + h) - solve(design, self.levels - h)) @ design.X.T

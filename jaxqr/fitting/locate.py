@@ -76,7 +76,8 @@ def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
     slopes[nearest] = 0
     pull = slopes @ X
     losses[near] = slopes[near] = 0
-    whiten = np.linalg.inv(estimate.root) / max(margins[order[kept]], 1e-100)
+    inner, outer = margins[order[[likely, kept]]].clip(1e-100, 1e150)
+    whiten = np.linalg.inv(estimate.root) / outer
 
     def rows(some: np.ndarray, dtype: Any) -> Rows:
         rest = np.array([y[some], row[1][some], weights[some]], dtype if isinstance(model.outcome, Binary) else float)
@@ -90,6 +91,7 @@ def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
         pull=pull,
         centre=estimate.centre,
         metric=whiten.T @ whiten,
+        core=min(1.0, 0.64 * X.shape[1] * (inner / outer) ** 2),
     )
 
 

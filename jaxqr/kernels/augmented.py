@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxqr.core.block import Block
 from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import gram, inner, once, times, total, transposed
+from jaxqr.core.products import gram, inner, once, outer_gram, times, total, transposed
 from jaxqr.core.variates import gig
 from jaxqr.kernels import groups
 from jaxqr.kernels.model import Model, State
@@ -68,23 +69,20 @@ class Regression(Block):
 
     def _wide_step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
         """The same law through an n × n system (Bhattacharya, Chakraborty and Mallick 2016)."""
-        root = jnp.sqrt(self.o)
-        X, target = self.X * root[:, None], PULL * root * self.cache + JITTER * self.rng.normal(root.shape)
-        projections = []
-        for _ in range(self.free):  # a flat prior has no variance to draw from: project its column out
-            column, X = X[:, 0], X[:, 1:]
-            dual = column / inner(column, column)
-            slopes, level = transposed(X, dual), inner(dual, target)
-            X, target = X - column[:, None] * slopes, target - column * level
-            projections.append((slopes, level))
-        variance = 1 / precision[self.free :]
-        step = PULL * (mean - self.beta)[self.free :] + JITTER * jnp.sqrt(variance) * self.rng.normal(variance.shape)
-        kernel = add_diagonal(gram(X.swapaxes(0, 1), variance), jnp.ones_like(target))
-        dual, sound = solve(kernel, target - times(X, step), jnp.zeros_like(target))
-        step += variance * transposed(X, dual)
-        for slopes, level in reversed(projections):
-            step = jnp.concatenate([(level - inner(slopes, step))[None], step])
-        return step, sound
+        root, X, variance = jnp.sqrt(self.o), self.X[:, self.free :], 1 / precision[self.free :]
+        noise = JITTER * jnp.sqrt(variance) * self.rng.normal(variance.shape)
+        step = PULL * (mean - self.beta)[self.free :] + noise
+        target = root * (PULL * self.cache - times(X, step)) + JITTER * self.rng.normal(root.shape)
+        flat = self.X[:, : self.free] * root[:, None]
+        kernel = add_diagonal(root[:, None] * outer_gram(X, variance) * root, jnp.ones_like(root))
+        sides = jnp.concatenate([target[:, None], flat], axis=1)
+        duals, sound = jax.vmap(lambda side: solve(kernel, side, 0 * root), 1, (1, None))(sides)
+        dual, levels = duals[:, 0], step[:0]
+        if self.free:  # a flat prior has no variance to draw from: fit its columns by generalised least squares
+            cross = inner(flat[:, :, None], duals[:, None])
+            levels, also = solve(cross[:, 1:], cross[:, 0], 0 * cross[:, 0])
+            dual, sound = dual - times(duals[:, 1:], levels), sound & also
+        return jnp.concatenate([levels, step + variance * transposed(X, root * dual)]), sound
 
     def _coordinate_step(self) -> Callable[..., tuple[Array, Array]]:
         columns = self.X.swapaxes(0, 1)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxqr.core.products import einsum, inner, times, total, transposed
-from jaxqr.kernels.model import Model, Rows
+from jaxqr.kernels.model import Model, Rows, Screen
 
 
 def loss(model: Model, beta: Array) -> Array:
@@ -15,33 +15,39 @@ def loss(model: Model, beta: Array) -> Array:
 
     if (screen := model.screen) is None:
         return of_all_rows()
+    offset, rows = beta - screen.centre, screen.near
 
     def of_near_rows() -> Array:
-        offset, rows = beta - screen.centre, screen.near
         near = einsum("tcm,tm->tc", model.outcome.loss(*_moved(rows, offset, model.tau)), rows.weights[:, 0])
         return near.ravel() + screen.constant + inner(screen.linear, offset)
 
-    return lax.cond(_inside(model, beta).all(), of_near_rows, of_all_rows)
+    return lax.cond((_distance(screen, offset) <= 1).all(), of_near_rows, of_all_rows)
 
 
 def gradient(model: Model, beta: Array) -> Array:
-    """Nearly ∇L(β). Hamiltonian moves stay exact with any function of a lane's own β in its place."""
+    """∇L(β), or nearly. Hamiltonian moves stay exact with any function of a lane's own β in its place."""
 
     def of_all_rows() -> Array:
         return transposed(model.X, model.weigh(model.outcome.slope(model.y, times(model.X, beta), model.tau)))
 
     if (screen := model.screen) is None:
         return of_all_rows()
-    inside, rows = _inside(model, beta), screen.nearest
-    slopes = (rows.weights * model.outcome.slope(*_moved(rows, beta - screen.centre, model.tau))).astype(rows.X.dtype)
-    rough = screen.pull + einsum("tpm,tcm->tpc", rows.X, slopes).astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)
-    return lax.cond(inside.all(), lambda: rough, lambda: jnp.where(inside, rough, of_all_rows()))
+    offset = beta - screen.centre
+
+    def of(rows: Rows, rest: Array) -> Array:
+        slopes = (rows.weights * model.outcome.slope(*_moved(rows, offset, model.tau))).astype(rows.X.dtype)
+        return rest + einsum("tpm,tcm->tpc", rows.X, slopes).astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)
+
+    def exact() -> Array:
+        return lax.cond((distance <= 1).all(), lambda: of(screen.near, screen.linear), of_all_rows)
+
+    distance, rough = _distance(screen, offset), of(screen.nearest, screen.pull)
+    central = distance <= screen.core
+    return lax.cond(central.all(), lambda: rough, lambda: jnp.where(central, rough, exact()))
 
 
-def _inside(model: Model, beta: Array) -> Array:
-    assert model.screen is not None
-    offset = beta - model.screen.centre
-    return inner(offset, times(model.screen.metric, offset)) <= 1
+def _distance(screen: Screen, offset: Array) -> Array:
+    return inner(offset, times(screen.metric, offset))
 
 
 def _moved(rows: Rows, offset: Array, tau: Array) -> tuple[Array, Array, Array]:

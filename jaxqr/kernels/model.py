@@ -46,6 +46,7 @@ class Screen(NamedTuple):
     pull: Any  # (p,), the gradient of the rows that are not nearest
     centre: Any  # (p,)
     metric: Any  # (p, p)
+    core: Any  # in place of 1, the bound within which the nearest rows steer well
 
 
 class Model(Pytree):

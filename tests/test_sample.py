@@ -1,0 +1,78 @@
+"""`sample` and `gibbs` as JAX functions, and the table's program for a GPU."""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+
+import jaxqr
+from jaxqr import priors
+from jaxqr.studies import methods
+
+X, Y, TAU = oracles.small_problem()
+KEY = jax.random.key(0)
+
+
+def short(key, X, y, tau, shape):
+    return jaxqr.sample(key, X, y, tau, priors.Lasso(shape, 1.0), draws=5, warmup=2).beta
+
+
+def test_vmap_gives_what_a_loop_gives(x64):
+    keys, shapes = jax.random.split(KEY, 3), np.array([0.5, 2.0])
+    arguments = keys, np.stack([X, 2 * X, X + 1]), np.stack([Y, -Y, Y]), np.array([0.1, 0.5, 0.8])
+    nested = jax.jit(jax.vmap(jax.vmap(short, (0, 0, 0, 0, None)), (None, None, None, None, 0)))(*arguments, shapes)
+    single = jax.jit(short)
+    looped = [[single(*one, shape) for one in zip(*arguments, strict=True)] for shape in shapes]
+    np.testing.assert_allclose(nested, looped, rtol=1e-7)
+    assert single._cache_size() == 1  # for every level and hyperparameter
+    assert len(np.unique(nested[..., -1, 0])) == 6
+
+
+def test_gibbs_follows_the_blackjax_protocol(x64):
+    from blackjax.util import run_inference_algorithm
+
+    prior, scale = oracles.PRIORS["lasso"], priors.InverseGamma(2.0, 1.0)
+    algorithm = jaxqr.gibbs(X, Y, TAU, prior, scale=scale)
+
+    def chain(key):
+        return run_inference_algorithm(key, algorithm, 1000, initial_position=jnp.ones(2))[1][0].position[100:]
+
+    keys = jax.random.split(KEY, 64)
+    stepped = jax.jit(jax.vmap(chain))(keys[:32])
+    whole = jax.jit(jax.vmap(lambda key: jaxqr.sample(key, X, Y, TAU, prior, scale=scale).beta))(keys[32:])
+    assert oracles.two_sample_z(*(np.asarray(beta).mean(1).T for beta in (stepped, whole))) < oracles.Z_LIMIT
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((X, Y[1:], 0.5), "X must be"),
+        ((X, Y, 1.5), "tau"),
+        ((X, Y, [0.1, 0.5]), "vmap"),
+        ((X, Y, 0.5, "lasso"), "prior"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jaxqr.sample(KEY, *arguments)
+
+
+@pytest.mark.parametrize("name", ["BrALqr.U", "BrALqr.N", "BrLqr.N", "BLqr", "BBqr"])
+def test_the_table_is_one_program_on_a_gpu(name):
+    def lowered(lanes):
+        shapes = [jax.ShapeDtypeStruct((*shape, lanes), "float32") for shape in ((20, 10), (20,), ())]
+        options = {"prior": methods.NAMED[name].prior, "warmup": 1000, "draws": 12_000, "moves": "gibbs"}
+        program = jax.jit(functools.partial(methods.chains.__wrapped__, **options))
+        exported = jax.export.export(program, platforms=["cuda"])(*shapes, jax.ShapeDtypeStruct((2, lanes), "uint32"))
+        return exported.mlir_module()
+
+    small, large = lowered(1200), lowered(120_000)
+    operations = [re.findall(r"\b(?:stablehlo|chlo)\.\w+", text) for text in (small, large)]
+    assert operations[0] == operations[1]
+    assert operations[0].count("stablehlo.while") <= 3  # the sweeps, and short loops that run once
+    assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)", small)
+    assert all("HIGHEST" in line for line in small.splitlines() if "stablehlo.dot_general" in line)

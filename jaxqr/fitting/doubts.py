@@ -37,8 +37,8 @@ def about_fit(design: Design, levels: np.ndarray, outcome: Continuous, mu: np.nd
         seen = outcome.informative(mu) & outcome.informative(design.y)[:, None]
         if len(hidden := levels[seen.sum(0) < max(5 * columns, 0.05 * rows)]):
             warn(
-                f"tau = {listed(hidden)} is not identified: too much is censored, and that quantile lies beyond "
-                "the limit in nearly all rows. Use a level further from the censored side"
+                f"tau = {listed(hidden)} is not identified: too much is censored, and too few rows have both their "
+                "response and that quantile inside the limits. Use a level further from the censored side, or more rows"
             )
     elif np.abs(design.y - mu[:, 0]).max() <= 1e-9 * (np.ptp(design.y) or max(abs(design.y[0]), 1)):
         warn(f"the fit of {design.response} is perfect: without noise, standard errors mean nothing")

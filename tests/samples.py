@@ -1,7 +1,15 @@
-"""Data that several test files use."""
+"""Data and helpers that several test files use."""
 
 import numpy as np
 import pandas as pd
+import pytest
+
+
+def mostly_slow(cases, *quick):
+    """Parameters that are all marked slow but for the quick ones."""
+    wrapped = [case if isinstance(case, tuple) else (case,) for case in cases]
+    marks = [() if case in quick else pytest.mark.slow for case in cases]
+    return [pytest.param(*values, marks=mark) for values, mark in zip(wrapped, marks, strict=True)]
 
 
 def line(rows=300, seed=0):

@@ -8,7 +8,7 @@ import polars
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import agree, frame, line
+from samples import agree, frame, line, mostly_slow
 
 import jaxqr
 from jaxqr import JaxqrWarning, priors
@@ -41,7 +41,7 @@ def test_units_do_not_matter(fit, y_size, x_size, y_shift, x_shift):
     np.testing.assert_allclose(result.predict(moved) / y_size - y_shift, reference.predict(DATA), atol=0.03)
 
 
-@pytest.mark.parametrize("name", sorted(set(priors.BY_NAME) - {"normal"}))
+@pytest.mark.parametrize("name", mostly_slow(sorted(set(priors.BY_NAME) - {"normal"}), "lasso", "reciprocal_lasso"))
 def test_units_do_not_matter_under_any_prior(name):
     reference = jaxqr.fit("y ~ x", DATA, prior=priors.BY_NAME[name]())
     for size in 1e-9, 1e9:
@@ -279,7 +279,7 @@ def heteroscedastic(rng):
 
 @pytest.mark.filterwarnings("ignore:the chains have not converged")
 @pytest.mark.parametrize("make", [clustered, heteroscedastic])
-@pytest.mark.parametrize("fit", [jaxqr.fit, jaxqr.rq], ids=["fit", "rq"])
+@pytest.mark.parametrize("fit", mostly_slow([jaxqr.fit, jaxqr.rq], jaxqr.fit))
 def test_intervals_cover(fit, make):
     rng, options = np.random.default_rng(4), {"cluster": "c"} if make is clustered else {}
     tables = [fit("y ~ x", make(rng), **options).summary().iloc[1] for _ in range(200)]

@@ -6,7 +6,7 @@ from samples import line
 
 import jaxqr
 from jaxqr import cli
-from jaxqr.data import csvfile
+from jaxqr.data import csvfile, design
 
 CLEAN = pd.DataFrame({"y": [1.5, -2.25, 1200.5], "x": [1.0, 2.0, 3.0], "g": ["a", "b c", "a"]})
 
@@ -64,6 +64,7 @@ def test_fit_prints_and_writes_what_the_library_gives(main):
         (b"y;x\n1,200;1\n2,500;2\n3,100;4", ["fit", "data.csv", "y ~ x"], "1,200 is ambiguous"),
         (b"y,x\n1,5,1\n2,5,2", ["fit", "data.csv", "y ~ x"], "more values than"),
         (b"y,x\n1,1\n2,3\n3,oops\n4,2", ["fit", "data.csv", "y ~ x"], "'oops'"),
+        (b"y,x\nkg,\n1,1\n2,3\n4,2", ["fit", "data.csv", "y ~ x"], "'kg'"),
         (b"g,y,x\na,1,1\nb,2,3\nTotal,3,4", ["fit", "data.csv", "y ~ x"], "looks like a total"),
         ("y,x,café\n1,2,3".encode("cp1252"), ["fit", "data.csv", "y ~ x"], "encoding"),
     ],
@@ -74,3 +75,10 @@ def test_a_mistake_gets_one_line(main, tmp_path, content, arguments, message):
     status, out, error = main(*arguments)
     assert (status, out, error.count("\n")) == (2, "", 1)
     assert message in error
+
+
+def test_two_spellings_of_a_category(tmp_path):
+    (tmp_path / "data.csv").write_text("y,g\n1,caf\u00e9\n2,cafe\u0301\n3,North\n4,north.\n5,north.", encoding="utf-8")
+    with pytest.warns(jaxqr.JaxqrWarning, match="'North', 'north.', which look alike"):
+        terms = design.build("y ~ g", csvfile.read(tmp_path / "data.csv", ["y", "g"])).terms
+    assert terms == ["Intercept", "g[T.caf\u00e9]", "g[T.north.]"]

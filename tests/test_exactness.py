@@ -8,6 +8,7 @@ import numpy as np
 import oracles
 import pytest
 from oracles import PRIORS, Z_LIMIT, check, worst_z
+from samples import mostly_slow
 
 import jaxqr
 from jaxqr import outcomes, priors
@@ -87,17 +88,16 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
         return worst_z(np.asarray(statistics(state, y) - before))
 
 
-@pytest.mark.parametrize("name", PRIORS)
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    "name", mostly_slow(PRIORS, "normal", "lasso", "bridge", "adaptive_uniform", "reciprocal_normal")
+)
+@pytest.mark.parametrize("dtype", mostly_slow(["float64", "float32"], "float32"))
 def test_gibbs_matches_quadrature(name, dtype):
     assert quadrature_z(name, dtype=dtype, moves="gibbs") < Z_LIMIT
 
 
-QUICK = {"normal", "lasso", "spike_and_slab", "adaptive_marginal", "adaptive_uniform"}
-
-
-@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in PRIORS])
-@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", mostly_slow(PRIORS, "normal", "spike_and_slab"))
+@pytest.mark.parametrize("dtype", mostly_slow(["float64", "float32"], "float64"))
 def test_marginal_moves_match_quadrature(name, dtype):
     assert quadrature_z(name, dtype=dtype, moves="marginal") < Z_LIMIT
 
@@ -133,7 +133,7 @@ def test_weights_fixed_scale_and_a_flat_coefficient(moves):
     assert worst_z(oracles.chain_features(draws, sigma=False), oracles.exact_features(mass, -loss / 0.7)) < Z_LIMIT
 
 
-@pytest.mark.parametrize("name", ["normal", "lasso"])
+@pytest.mark.parametrize("name", mostly_slow(["normal", "lasso"], "normal"))
 def test_censored_matches_quadrature(name):
     y = Y.clip(-1, 2)
     loss = oracles.summed(lambda i, mu: check(y[i] - mu.clip(-1, 2), TAU), X)
@@ -189,7 +189,10 @@ class SplicedShape(priors.ReciprocalLasso):
 
 @pytest.mark.parametrize(
     ("name", "wrong"),
-    [("adaptive_uniform", WithoutTheFactor), ("adaptive_normal", ShiftedZeta), ("reciprocal_normal", SplicedShape)],
+    mostly_slow(
+        [("adaptive_uniform", WithoutTheFactor), ("adaptive_normal", ShiftedZeta), ("reciprocal_normal", SplicedShape)],
+        ("adaptive_uniform", WithoutTheFactor),
+    ),
 )
 def test_both_checks_catch_a_printed_error(name, wrong):
     prior = wrong(**vars(PRIORS[name]))

@@ -66,14 +66,12 @@ def moments(draws):
     return np.vstack([beta.mean(1).T, np.abs(beta).mean(1).T, *more])
 
 
-SLOW = [(name, "") for name in ("adaptive_lasso", "elastic_net", "horseshoe", "bridge_1.5")]
-SLOW += [("normal", ""), ("lasso", "groups"), ("normal", "censored"), ("lasso", "binary")]
+CASES = [(name, "") for name in ("normal", "lasso", "adaptive_lasso", "elastic_net", "horseshoe", "bridge_1.5")]
+CASES += [("lasso", "groups"), ("normal", "censored"), ("lasso", "binary")]
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [("lasso", ""), *(pytest.param(*c, marks=pytest.mark.slow) for c in SLOW)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), CASES)
 def test_matches_nuts(name, kind, x64):
     y, options = Y, {"scale": priors.InverseGamma(2.0, 1.0)}
     if kind == "binary":

@@ -46,6 +46,7 @@ def test_two_threads(file, undisturbed, tmp_path):
     assert figures(tmp_path) == figures(undisturbed)
 
 
+@pytest.mark.slow
 def test_two_devices(file, undisturbed, tmp_path):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     del environment["JAX_COMPILATION_CACHE_DIR"]
@@ -55,6 +56,7 @@ def test_two_devices(file, undisturbed, tmp_path):
     assert figures(tmp_path) == figures(undisturbed)
 
 
+@pytest.mark.slow
 def test_two_submitit_workers_and_a_failed_job(file, undisturbed, tmp_path, monkeypatch):
     crashed = str(tmp_path / "crashed")
 
@@ -105,16 +107,16 @@ def test_a_full_disk(file, undisturbed, tmp_path, monkeypatch, capsys):
     assert figures(tmp_path) == figures(undisturbed)
 
 
-@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
-def test_sigkill_at_random_moments(file, tmp_path, kills):
+@pytest.mark.slow
+def test_sigkill_at_random_moments(file, tmp_path):
     """Each kill comes a random time after some new work, so that it lands among the writes."""
-    size, rng = ("--replications", str(60 * kills + 100), "--draws", "4000"), np.random.default_rng(0)
+    size, rng = ("--replications", "1300", "--draws", "4000"), np.random.default_rng(0)
     subprocess.run(command(file, tmp_path / "whole", *size), check=True)
 
     def stored():
         return len(list((tmp_path / "killed").glob("tiles/*.npz")))
 
-    for _ in range(kills):
+    for _ in range(20):
         before, process = stored(), subprocess.Popen(command(file, tmp_path / "killed", *size))
         while stored() == before and process.poll() is None:
             time.sleep(0.005)

@@ -32,6 +32,7 @@ def test_the_bootstrap_matches_theory():
     np.testing.assert_allclose(table["se"], np.sqrt(np.pi / 2 / 2000), rtol=0.3)
 
 
+@pytest.mark.slow
 def test_a_cluster_of_copies_counts_once():
     data = line(100).assign(c=np.arange(100))
     once, copies = jaxqr.rq("y ~ x", data), jaxqr.rq("y ~ x", data.loc[data.index.repeat(4)], cluster="c")

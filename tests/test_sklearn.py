@@ -14,6 +14,7 @@ from jaxqr.sklearn import BayesianQuantileRegressor
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+@pytest.mark.slow
 def test_check_estimator():
     results = check_estimator(BayesianQuantileRegressor(), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

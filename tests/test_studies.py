@@ -67,8 +67,9 @@ def test_the_papers_methods(tmp_path):
     assert 0.8 < z.std() < 1.25
 
 
+@pytest.mark.filterwarnings("ignore:too few rows")
 def test_a_replication_can_be_replayed(tmp_path):
-    study = Study(**tomllib.loads(SMALL_STUDY) | {"draws": 4000, "methods": ["BLqr", "qr", "lasso", "qrL1"]})
+    study = Study(**tomllib.loads(SMALL_STUDY) | {"draws": 4000})
     results = jaxqr.run_study(study, tmp_path)
     assert set(results.replications["status"]) == {"ok"}
     assert len(results.plot_traces(["BLqr"]).axes) == 4
@@ -100,6 +101,7 @@ def test_failed_fits_stay_as_rows(tmp_path):
     [{"censored": {"lower": -0.5}}, {"binary": True}, {"groups": {"count": 12}}],
     ids=lambda part: next(iter(part)),
 )
+@pytest.mark.slow
 def test_other_models_run_in_studies(tmp_path, part):
     design = {"n": 120, "beta": [1, 0], "intercept": 0.5} | part
     errors = {"e": {"dist": "Laplace", "scale": 2 if "binary" in part else 0.5}}

@@ -3,7 +3,7 @@
 import numpy as np
 import oracles
 import pytest
-from samples import frame
+from samples import frame, mostly_slow
 
 import jaxqr
 from jaxqr import priors, runner
@@ -29,7 +29,9 @@ def moments(fit):
     return np.vstack([values.mean(1).reshape(len(beta), -1).T for values in (centred, np.abs(centred))])
 
 
-@pytest.mark.parametrize("kind", ["bad pilot", "heavy tails", "ties", "rare dummy", "weights", "lasso"])
+@pytest.mark.parametrize(
+    "kind", mostly_slow(["bad pilot", "heavy tails", "ties", "rare dummy", "weights", "lasso"], "bad pilot", "ties")
+)
 def test_screened_matches_gibbs(kind, monkeypatch):
     options = {"tau": [0.2, 0.5], "scale": priors.InverseGamma(), "weights": "w", "chains": 24, "draws": 300}
     options["prior"] = priors.Lasso() if kind == "lasso" else priors.Normal()

@@ -43,7 +43,7 @@ def read(
         raise ValueError(f"{path}: data row {row} has more values than the header's {len(header)} names")
 
     for key, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        text = column.astype("string").str.strip()
+        text = column.astype("string").str.strip().str.normalize("NFC")
         table[key] = text.mask(text.isin(MISSING))
     table = table.dropna(how="all")
     if len(table) and any(str(value).lower().rstrip(":") in ("total", "totals", "sum") for value in table.iloc[-1]):

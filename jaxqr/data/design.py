@@ -111,7 +111,11 @@ def build(formula: str, data: Any, **roles: str | None) -> Design:
     used = {name: role != "weights" for role, name in named.items()}
     used |= predictors | dict.fromkeys(formulas.variables(parsed.lhs, available), False)
 
-    frame = _usable_rows(frames.select(data, [name for name in available if name in used]), named.get("weights"))
+    chosen = frames.select(data, [name for name in available if name in used])
+    for name, column in chosen.items():  # before rows are dropped, since one may hold the text that spoils a column
+        if not used[name] and name != named.get("weights"):
+            frames.refuse_disguised(column)
+    frame = _usable_rows(chosen, named.get("weights"))
     frame = pd.DataFrame({name: frames.clean(column, used[name]) for name, column in frame.items()}, copy=False)
     for role in named.keys() - {"weights"}:
         if frame[named[role]].nunique() < 2:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxqr.checks import listed, warn
+
 _NUMBER = r"\s*[-+−(<>]?\s*[$€£]?\s*[.,]?\d[\d.,'’\s\u00a0\u202f]*(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*"
 _DATE = r"\s*\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?"
 _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"
@@ -57,8 +59,8 @@ def clean(column: pd.Series, label: bool) -> pd.Series:
     if kind == "complex":
         raise ValueError(f"column {name!r} holds complex numbers")
     categories = as_categories(column)
-    if not label and kind != "categorical":
-        _refuse_disguised(name, categories.cat.categories.astype(str), len(column))
+    if kind == "string":
+        _doubt_spellings(name, categories.cat.categories)
     return categories
 
 
@@ -74,6 +76,7 @@ def as_categories(column: pd.Series) -> pd.Series:
 def like(column: pd.Series, model: pd.Series, label: bool) -> pd.Series:
     """A new column cleaned to match the one that was fitted."""
     if not label and not isinstance(model.dtype, pd.CategoricalDtype):
+        refuse_disguised(column)
         cleaned = clean(column, False)
         if isinstance(cleaned.dtype, pd.CategoricalDtype):
             raise ValueError(f"column {column.name!r} held numbers in the fit, but holds {column.iloc[0]!r}")
@@ -84,7 +87,11 @@ def like(column: pd.Series, model: pd.Series, label: bool) -> pd.Series:
     return column.astype(object).astype(model.dtype)
 
 
-def _refuse_disguised(name: Any, values: pd.Index, rows: int) -> None:
+def refuse_disguised(column: pd.Series) -> None:
+    """Refuse text that is really dates, numbers or an identifier."""
+    if pd.api.types.infer_dtype(column) not in ("string", "bytes", "mixed", "mixed-integer") or column.isna().all():
+        return
+    name, values, rows = column.name, as_categories(column.dropna()).cat.categories.astype(str), len(column)
     if values.str.fullmatch(_DATE).mean() > 0.5:
         raise ValueError(_dates(name))
     numeric = values.str.fullmatch(_NUMBER)
@@ -99,6 +106,12 @@ def _refuse_disguised(name: Any, values: pd.Index, rows: int) -> None:
             f"column {name!r} holds {len(values)} different texts, such as {values[0]!r}: "
             f"leave it out, or write C({name}) if each needs a coefficient"
         )
+
+
+def _doubt_spellings(name: Any, values: pd.Index) -> None:
+    plain = values.str.normalize("NFKC").str.casefold().str.strip(" .")
+    if len(twins := values[plain.duplicated(keep=False) & (plain.str.len() > 2)]):  # Aa and AA may be genotypes
+        warn(f"column {name!r} holds {listed(map(repr, twins), 4)}, which look alike but count as different categories")
 
 
 def _dates(name: Any) -> str:

@@ -37,7 +37,7 @@ def measure(case):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(dict.fromkeys(case.section for case in all_cases())))
-    parser.add_argument("--seed", type=int, default=0, help="for the data")
+    parser.add_argument("--seed", type=int, default=2027, help="for the data")
     parser.add_argument("--docs", action="store_true", help="write the figures into docs/benchmarks.md")
     parser.add_argument("--case", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

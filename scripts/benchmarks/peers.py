@@ -21,9 +21,14 @@ def NUTS(case):
     arguments = [jax.random.key(0), *jax.device_put((np.ascontiguousarray(X, "float32"), y.astype("float32")))]
     program = jax.jit(lambda *a: nuts.run(*a, case.tau, case.model, case.group))
     compiling, compiled = timed(lambda: program.lower(*arguments).compile())
-    keys = map(jax.random.key, range(4 if case.n <= 5000 else 1))
-    seconds, beta = timed(lambda: np.concatenate([compiled(key, *arguments[1:]) for key in keys]))
-    return {"cold": compiling + seconds, "warm": seconds} | ess(beta)
+    keys = [jax.random.key(k) for k in range(4 if case.n <= 5000 else 1)]
+
+    def run():
+        return np.concatenate([compiled(key, *arguments[1:]) for key in keys])
+
+    seconds, beta = timed(run)
+    warm = cold_and_warm(run)[0]["warm"] if seconds < 1 else seconds
+    return {"cold": compiling + seconds, "warm": warm} | ess(beta)
 
 
 def statsmodels(case):

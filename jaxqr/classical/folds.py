@@ -8,7 +8,7 @@ FOLDS = 5
 PENALTIES = 25
 
 
-def repeat(values: Array, lanes: int) -> Array:
+def repeat(values: Array) -> Array:
     """The values in every copy."""
     return values if values.shape[-1] == 1 else jnp.tile(values, FOLDS + 1)
 
@@ -17,7 +17,7 @@ def split(weights: Array, lanes: int, fold: Array | None = None) -> tuple[Array,
     """Training and test weights, and each copy's share of the rows. Row i is in fold `fold[i]` mod 5."""
     fold = jnp.arange(len(weights)) if fold is None else fold
     held = jnp.repeat(fold[:, None] % FOLDS == np.arange(FOLDS + 1), lanes, axis=1)
-    weights = repeat(weights, lanes)
+    weights = repeat(weights)
     return weights * ~held, weights * held, 1 - held.mean(0, weights.dtype)
 
 

@@ -24,7 +24,7 @@ def cross_validate(X: Array, y: Array, intercept: bool) -> tuple[Array, Array, A
     """The slopes with the least held-out squared error, whether they meet the optimality conditions, and λ."""
     lanes = lane_count((X, y))
     train, test, fraction = folds.split(jnp.ones((len(y), 1), y.dtype), lanes)
-    X, y = folds.repeat(X, lanes), folds.repeat(y, lanes)
+    X, y = folds.repeat(X), folds.repeat(y)
     if intercept:
         X, y = X - transposed(X, train) / total(train), y - inner(y, train) / total(train)
     G, c = gram(X, train), transposed(X, train * y)

@@ -34,7 +34,7 @@ def cross_validate(
     X, size = _scaled(X)
     reach = jnp.where(shares > 0, size / jnp.where(shares > 0, shares, 1), 0)
     top = 4 * jnp.sqrt(tau * (1 - tau) * inner(weights, weights)) * largest(reach)  # noise alone stays below
-    X, y, tau, shares, top = (folds.repeat(a, lanes) for a in (X, y, tau, shares / size, top))
+    X, y, tau, shares, top = (folds.repeat(a) for a in (X, y, tau, shares / size, top))
     train, test, fraction = folds.split(weights, lanes, fold)
 
     def problem_at(step: Any) -> Problem:

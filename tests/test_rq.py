@@ -10,6 +10,8 @@ from statsmodels.datasets import stackloss
 from test_classical import highs
 
 import jaxqr
+from jaxqr.fitting import classical
+from jaxqr.outcomes import check_loss
 
 # R 4.2.2 with quantreg 5.94, on the public-domain data sets that statsmodels ships.
 QUANTREG = json.loads((Path(__file__).parent / "stored" / "quantreg-answers.json").read_text())
@@ -64,3 +66,18 @@ def test_tall_data_reach_the_plain_optimum(kind):
     residuals = y - jaxqr.rq_many(X, y, levels) @ X.T
     plain = (residuals * (levels[:, None] - (residuals < 0))).sum(1)
     np.testing.assert_allclose(jaxqr.rq("y ~ .", frame(X[:, 1:], y), levels).objective, plain, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:y has heavy ties")
+@pytest.mark.parametrize("kind", ["ties", "cauchy"])
+def test_screened_resamples_reach_the_plain_optimum(kind):
+    rng = np.random.default_rng(6)
+    data = line(600).assign(y=lambda d: d.y + (kind == "cauchy") * rng.standard_cauchy(600))
+    fit = jaxqr.rq("y ~ x", data.round() if kind == "ties" else data, 0.03 if kind == "cauchy" else 0.4)
+    weights, levels = rng.poisson(size=(600, 64)).astype(float), np.repeat(fit.levels, 64)
+
+    def losses(start):
+        beta = classical.solve(fit.design, levels, None, lambda lanes: weights[:, lanes], start)
+        return (weights * check_loss(fit.design.y[:, None] - fit.design.X @ beta.T, levels)).sum(0)
+
+    np.testing.assert_allclose(losses(fit.beta[0]), losses(None), rtol=1e-9)

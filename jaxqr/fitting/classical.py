@@ -79,7 +79,16 @@ def solve(
         drawn = base if weights is None else weights(lanes) * (1 if base is None else base)
         return X[..., None], y[:, None], levels[lanes], drawn, None if penalties is None else penalties[lanes].T, start
 
-    if penalties is None and tall.worthwhile(*X.shape):
+    cluster = design.index("cluster")
+    kept = int(4 * (X.size * (1 if cluster is None else len(y) / (cluster.max() + 1))) ** 0.5)
+    if penalties is None and start is not None and len(y) > max(500, 2 * kept):  # resamples stay near the fit
+        margins = np.abs(y - X @ start[:, 0]) / (np.linalg.norm(X, axis=1) + 1e-150)
+
+        def resampled(*problem: Any) -> np.ndarray:
+            return tall.near(X, y, *problem[2:4], start[:, 0], margins, kept)
+
+        theta = runner.in_tiles(resampled, tile, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
+    elif penalties is None and tall.worthwhile(*X.shape):
         jobs = [lambda k=k: tall.solve(X, y, *tile(np.array([k]))[2:4]) for k in range(len(levels))]
         theta = np.array([value for _, value in sorted(runner.run_all(jobs), key=lambda pair: pair[0])])
     else:

@@ -1,7 +1,6 @@
-"""The exact classical fit of tall data, by merging the rows far above a pilot fit and those far below.
+"""Exact classical fits near a known point, by summing the rows far above it and far below into one linear term.
 
-If the merged rows keep their sides, the small problem's optimum is the whole problem's
-(Portnoy and Koenker 1997).
+If those rows keep their sides, the small problem's optimum is the whole problem's (Portnoy and Koenker 1997).
 """
 
 import numpy as np
@@ -12,6 +11,8 @@ from jaxqr.fitting import locate
 from jaxqr.kernels.model import Model
 from jaxqr.priors import InverseGamma, Lasso
 
+BOX = 10.0  # how far a coefficient may move from the known point, in working units
+
 
 def worthwhile(rows: int, columns: int) -> bool:
     """Whether a pilot costs less than it saves."""
@@ -19,27 +20,42 @@ def worthwhile(rows: int, columns: int) -> bool:
 
 
 def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """θ for one level. `tau` and `weights` have one lane."""
-    rows, columns = X.shape
-    weights = np.ones(rows) if weights is None else weights[:, 0]
-    model = Model(X, y, tau[0], Lasso(), InverseGamma(1.0, locate.NEGLIGIBLE), weights=weights / weights.mean())
+    """θ for one level, from a pilot fit. `tau` and `weights` have one lane."""
+    base = np.ones(len(y)) if weights is None else weights[:, 0]
+    model = Model(X, y, tau[0], Lasso(), InverseGamma(1.0, locate.NEGLIGIBLE), weights=base / base.mean())
     estimate = locate.locate(model, robust=True)
-    priority, above = np.where(weights > 0, locate.safety(model, estimate), np.inf), y > X @ estimate.centre
-    theta, kept = estimate.centre, int(1.5 * (rows * columns) ** 0.5)
+    margins = np.where(base > 0, locate.safety(model, estimate), np.inf)
+    return near(X, y, tau, base[:, None], estimate.centre, margins, int(1.5 * X.size**0.5))[:, 0]
+
+
+def near(
+    X: np.ndarray,
+    y: np.ndarray,
+    tau: np.ndarray,
+    weights: np.ndarray,
+    centre: np.ndarray,
+    margins: np.ndarray,
+    kept: int,
+) -> np.ndarray:
+    """θ in each lane of `weights`, at one level. It starts with the `kept` rows of least margin."""
+    theta, slopes = centre[:, None], np.where(y > X @ centre, tau[0], tau[0] - 1)
     for attempt in range(1, 64):
-        near = np.argpartition(priority, kept - 1)[:kept]
-        sides = weights * np.array([above, ~above])
-        sides[:, near] = 0
-        mass = sides.sum(1)
-        sides /= np.where(mass > 0, mass, 1)[:, None]
-        small = np.vstack([X[near], sides @ X]), np.append(y[near], sides @ y), np.append(weights[near], mass)
-        X_small, y_small, costs = (part[..., None] for part in small)
-        theta = batch.proved(*runner.call(batch.solve, X_small, y_small, tau, costs, None, theta[:, None]))[:, 0]
-        wrong = (sides[0] - sides[1]) * (y - X @ theta) < -1e-13 * sides.max()
-        if not wrong.any():
+        rows = np.argpartition(margins, kept - 1)[:kept]
+        far = slopes.copy()
+        far[rows] = 0
+        # The linear term is one row for each coefficient, which pulls it towards a side of the box.
+        pull = X.T @ (far[:, None] * weights)
+        small = np.vstack([X[rows], np.eye(len(centre))])[..., None]
+        targets = np.vstack([y[rows, None] + 0 * weights[rows], centre[:, None] + np.where(pull > 0, BOX, -BOX)])
+        costs = np.vstack([weights[rows], pull / np.where(pull > 0, tau[0], tau[0] - 1)])
+        start = np.broadcast_to(theta, pull.shape)
+        theta = batch.proved(*runner.call(batch.solve, small, targets, tau[:1], costs, None, start))
+        wrong = ((far[:, None] * (y[:, None] - X @ theta) < -1e-13) & (weights > 0)).any(1)
+        boxed = ((np.abs(theta - centre[:, None]) > 0.99 * BOX) & (pull != 0)).any()
+        if not wrong.any() and not boxed:
             break
-        if wrong.sum() > kept / 10 or attempt > 3:
-            kept = min(2 * kept, rows)
+        if boxed or wrong.sum() > kept / 10 or attempt > 3:
+            kept = min(2 * kept, len(y))
         if wrong.sum() < kept / 2:
-            priority[wrong] = 0
+            margins = np.where(wrong, 0, margins)
     return theta

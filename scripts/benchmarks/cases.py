@@ -59,7 +59,7 @@ def all_cases():
 
     for n, p in (200, 2), (5000, 20), (100_000, 20):
         yield from (Case("rq", "rq", tool, n, p) for tool in ("jaxqr", "quantreg", "statsmodels"))
-    for work, n, p in ("many", 20, 10), ("bootstrap", 200, 2), ("bootstrap", 1000, 10):
+    for work, n, p in ("many", 20, 10), ("bootstrap", 200, 2), ("bootstrap", 1000, 10), ("bootstrap", 20_000, 4):
         yield from (Case("rq", work, tool, n, p) for tool in ("jaxqr", "quantreg"))
 
     yield from (Case("first", "first", tool, 235, 2) for tool in ("jaxqr", "NUTS"))

@@ -85,7 +85,7 @@ def solve(
         margins = np.abs(y - X @ start[:, 0]) / (np.linalg.norm(X, axis=1) + 1e-150)
 
         def resampled(*problem: Any) -> np.ndarray:
-            return tall.near(X, y, *problem[2:4], start[:, 0], margins, kept)
+            return tall.near(X, y, problem[2], problem[3], start[:, 0], margins, kept)
 
         theta = runner.in_tiles(resampled, tile, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
     elif penalties is None and tall.worthwhile(*X.shape):

@@ -82,3 +82,9 @@ def test_two_spellings_of_a_category(tmp_path):
     with pytest.warns(jaxqr.JaxqrWarning, match="'North', 'north.', which look alike"):
         terms = design.build("y ~ g", csvfile.read(tmp_path / "data.csv", ["y", "g"])).terms
     assert terms == ["Intercept", "g[T.caf\u00e9]", "g[T.north.]"]
+
+
+def test_an_identifier_is_refused_even_if_mostly_missing():
+    data = line().assign(name=[f"row {k}" if k < 100 else None for k in range(300)])
+    with pytest.raises(ValueError, match="100 different texts"):
+        design.build("y ~ name", data)

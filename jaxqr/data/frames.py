@@ -91,7 +91,7 @@ def refuse_disguised(column: pd.Series) -> None:
     """Refuse text that is really dates, numbers or an identifier."""
     if pd.api.types.infer_dtype(column) not in ("string", "bytes", "mixed", "mixed-integer") or column.isna().all():
         return
-    name, values, rows = column.name, as_categories(column.dropna()).cat.categories.astype(str), len(column)
+    name, values, rows = column.name, as_categories(column.dropna()).cat.categories.astype(str), column.count()
     if values.str.fullmatch(_DATE).mean() > 0.5:
         raise ValueError(_dates(name))
     numeric = values.str.fullmatch(_NUMBER)

@@ -79,7 +79,7 @@ def solve(
         drawn = base if weights is None else weights(lanes) * (1 if base is None else base)
         return X[..., None], y[:, None], levels[lanes], drawn, None if penalties is None else penalties[lanes].T, start
 
-    cluster = design.index("cluster")
+    cluster = None if start is None else design.index("cluster")
     kept = int(4 * (X.size * (1 if cluster is None else len(y) / (cluster.max() + 1))) ** 0.5)
     if penalties is None and start is not None and len(y) > max(500, 2 * kept):  # resamples stay near the fit
         margins = np.abs(y - X @ start[:, 0]) / (np.linalg.norm(X, axis=1) + 1e-150)
@@ -128,9 +128,8 @@ class RqFit(Fitted):
             raise ValueError(f"se={se!r} ignores the {'penalty' if cluster is None else 'clusters'}: use se='boot'")
         level, replicates = checks.share("level", level), checks.count("replicates", replicates, least=2)
         values = None if se == "boot" else self._asymptotic(se)
-        if (
-            values is not None and not chosen and rows >= 20 * columns
-        ):  # "nid" assumes that nearby quantiles are linear too
+        # "nid" assumes that nearby quantiles are linear too.
+        if values is not None and not chosen and rows >= 20 * columns:
             kernel = self._asymptotic("ker")
             if kernel is not None and (kernel > 2.5 * values).any():
                 se, values = "ker", kernel

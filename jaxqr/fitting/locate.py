@@ -89,7 +89,6 @@ def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
         constant=losses.sum(),
         linear=slopes @ X,
         pull=pull,
-        centre=estimate.centre,
         metric=whiten.T @ whiten,
         core=min(1.0, 0.64 * X.shape[1] * (inner / outer) ** 2),
     )

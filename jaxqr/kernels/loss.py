@@ -13,9 +13,9 @@ def loss(model: Model, beta: Array) -> Array:
     def of_all_rows() -> Array:
         return total(model.weigh(model.outcome.loss(model.y, times(model.X, beta), model.tau)))
 
-    if (screen := model.screen) is None:
+    if (screen := model.screen) is None or model.pilot is None:
         return of_all_rows()
-    offset, rows = beta - screen.centre, screen.near
+    offset, rows = beta - model.pilot.centre, screen.near
 
     def of_near_rows() -> Array:
         near = einsum("tcm,tm->tc", model.outcome.loss(*_moved(rows, offset, model.tau)), rows.weights[:, 0])
@@ -30,9 +30,9 @@ def gradient(model: Model, beta: Array) -> Array:
     def of_all_rows() -> Array:
         return transposed(model.X, model.weigh(model.outcome.slope(model.y, times(model.X, beta), model.tau)))
 
-    if (screen := model.screen) is None:
+    if (screen := model.screen) is None or model.pilot is None:
         return of_all_rows()
-    offset = beta - screen.centre
+    offset = beta - model.pilot.centre
 
     def of(rows: Rows, rest: Array) -> Array:
         slopes = (rows.weights * model.outcome.slope(*_moved(rows, offset, model.tau))).astype(rows.X.dtype)

@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
     X: Any  # (levels, p, rows)
     y: Any  # (levels, 1, rows)
-    mu: Any  # the same shape: fitted values at the screen's centre
+    mu: Any  # the same shape: fitted values at the pilot's centre
     weights: Any
 
 
@@ -41,10 +41,9 @@ class Screen(NamedTuple):
 
     near: Rows  # all that can bend
     nearest: Rows  # those that are likely to. They only steer, so their X is float32
-    constant: Any  # the loss at the centre of the rows that are not near
+    constant: Any  # the other rows' loss at the pilot's centre
     linear: Any  # (p,), and its gradient
     pull: Any  # (p,), the gradient of the rows that are not nearest
-    centre: Any  # (p,)
     metric: Any  # (p, p)
     core: Any  # in place of 1, the bound within which the nearest rows steer well
 

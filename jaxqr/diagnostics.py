@@ -6,27 +6,33 @@ The results are ArviZ's. Every fit needs them, and importing ArviZ takes longer 
 import functools
 
 import numpy as np
+from scipy import fft
 from scipy.special import ndtri
+
+BLOCK = 8  # variables at a time, which stay in cache
 
 
 def diagnose(draws: np.ndarray) -> dict[str, np.ndarray]:
     """`ess_bulk`, `ess_tail`, `r_hat` and `mcse` for draws of shape (chain, draw, ...)."""
     chains, length = draws.shape[:2]
     flat = draws.reshape(chains, length, -1)
-    parts = [_diagnose(np.moveaxis(flat[..., i : i + 64], -1, 0)) for i in range(0, flat.shape[-1], 64)]
+    parts = [_diagnose(np.moveaxis(flat[..., i : i + BLOCK], -1, 0)) for i in range(0, flat.shape[-1], BLOCK)]
     values = np.concatenate(parts, axis=1).reshape(4, *draws.shape[2:])
     return dict(zip(("ess_bulk", "ess_tail", "r_hat", "mcse"), values, strict=True))
 
 
 def _diagnose(x: np.ndarray) -> np.ndarray:
     half = x.shape[-1] // 2
-    split = np.concatenate([x[..., :half], x[..., -half:]], axis=1)
-    low, middle, high = np.quantile(x.reshape(len(x), -1), [0.05, 0.5, 0.95], axis=1)[..., None, None]
-    ranks = _normal_scores(split)
-    bulk, mean, *tails = _ess(np.stack([ranks, split - middle, split <= low, split <= high]))
-    r_hat = np.fmax(_r_hat(ranks), _r_hat(_normal_scores(np.abs(split - middle))))
+    split = np.ascontiguousarray(np.concatenate([x[..., :half], x[..., -half:]], axis=1))
+    ranks, ordered = _normal_scores(split)
+    last = ordered.shape[1] - 1  # no draw lies between a quantile and the order statistic below it
+    low, high, left, right = ordered.T[[int(0.05 * last), int(0.95 * last), last // 2, last // 2 + 1], :, None, None]
+    centred, sd = split - (left + right) / 2, split.std((1, 2), ddof=1)
+    series = [ranks, centred / np.where(sd > 0, sd, 1)[:, None, None], split <= low, split <= high]
+    bulk, mean, *tails = _ess(np.array(series, np.float32))
+    r_hat = np.fmax(_r_hat(ranks), _r_hat(_normal_scores(np.abs(centred))[0]))
     r_hat = np.where(np.isnan(r_hat), np.where(split.any((1, 2)), np.inf, 1.0), r_hat)  # stuck, or always zero
-    return np.stack([bulk, np.minimum(*tails), r_hat, x.std((1, 2), ddof=1) / np.sqrt(mean)])
+    return np.array([bulk, np.minimum(*tails), r_hat, sd / np.sqrt(mean)])
 
 
 @functools.lru_cache(4)
@@ -34,16 +40,17 @@ def _scores(count: int) -> np.ndarray:
     return ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))  # for ranks 1, 1.5, 2, ...
 
 
-def _normal_scores(x: np.ndarray) -> np.ndarray:
-    flat = x.reshape(len(x), -1)
-    count, order = flat.shape[1], flat.argsort(1)
-    ordered, place = np.take_along_axis(flat, order, 1), np.arange(count)
-    differs, edge = ordered[:, 1:] != ordered[:, :-1], np.ones((len(x), 1), bool)
-    first = np.maximum.accumulate(np.hstack([edge, differs]) * place, 1)
-    last = np.minimum.accumulate(np.where(np.hstack([differs, edge]), place, count)[:, ::-1], 1)[:, ::-1]
-    scores = np.empty_like(ordered, float)
-    np.put_along_axis(scores, order, _scores(count)[first + last], 1)  # ties share their mean rank
-    return scores.reshape(x.shape)
+def _normal_scores(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each variable's scores, with ties sharing their mean rank, and its sorted draws."""
+    count = x[0].size
+    order = (x.reshape(-1, count).argsort(1) + count * np.arange(len(x))[:, None]).ravel()
+    ordered, new = x.take(order), np.ones(x.size + 1, bool)
+    new[1:-1] = ordered[1:] != ordered[:-1]
+    new[::count] = True
+    edges = np.flatnonzero(new)
+    scores = np.empty(x.size)
+    scores[order] = _scores(count).take((edges[:-1] + edges[1:] - 1) % (2 * count)).repeat(np.diff(edges))
+    return scores.reshape(x.shape), ordered.reshape(-1, count)
 
 
 def _r_hat(x: np.ndarray) -> np.ndarray:
@@ -55,8 +62,8 @@ def _ess(x: np.ndarray) -> np.ndarray:
     """By Geyer's initial monotone sequence, over the last two axes: chains and draws."""
     chains, length = x.shape[-2:]
     means, size = x.mean(-1, keepdims=True), chains * length
-    spectrum = np.fft.rfft(x - means, 2 * length)
-    covariance = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(-2))[..., :length] / length
+    spectrum = fft.rfft(x - means, 2 * length)
+    covariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(-2))[..., :length] / length
     pooled = covariance[..., :1] + means.var(-2, ddof=1)
     rho = 1 - (covariance[..., :1] * length / (length - 1) - covariance) / np.where(pooled > 0, pooled, 1)
     rho[..., 0] = 1

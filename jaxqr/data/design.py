@@ -3,15 +3,13 @@
 import dataclasses
 import functools
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from jaxqr import checks
-from jaxqr.data import formulas, frames
+from jaxqr.data import formulas, frames, matrices
 from jaxqr.data.basis import Basis
 
 
@@ -90,13 +88,15 @@ class Design:
         available = frames.names(new)
         for name in used:
             formulas.require(name, available)
+        if isinstance(spec, matrices.Plain) and (floats := frames.as_floats(new, used)) is not None:
+            return matrices.again(spec, floats)
         frame = frames.select(new, used or available[:1])
         complete = frame[list(used)].notna().all(axis=1).to_numpy()
         X = np.full((len(frame), len(spec.column_names)), np.nan)
         if complete.any():
             frame = frame if complete.all() else frame[complete]
             columns = {name: frames.like(frame[name], self.frame[name], label) for name, label in used.items()}
-            X[complete] = _finite(_materialise(spec, pd.DataFrame(columns, frame.index, copy=False)))
+            X[complete] = matrices.finite(matrices.again(spec, pd.DataFrame(columns, frame.index, copy=False)), spec)
         return X
 
 
@@ -111,7 +111,26 @@ def build(formula: str, data: Any, **roles: str | None) -> Design:
     used = {name: role != "weights" for role, name in named.items()}
     used |= predictors | dict.fromkeys(formulas.variables(parsed.lhs, available), False)
 
-    chosen = frames.select(data, [name for name in available if name in used])
+    used = {name: used[name] for name in available if name in used}
+    frame = None if named or any(used.values()) else frames.as_floats(data, used)
+    if frame is None or len(frame) < 2:
+        frame = _cleaned(data, used, named)
+    _check_size(parsed.rhs, frame)
+
+    (y, response), (X, spec) = matrices.first(parsed.lhs, frame), matrices.first(parsed.rhs, frame)
+    if y.shape[1] != 1 or response.factor_contrasts:
+        raise ValueError(
+            f"the response {parsed.lhs} must be one column of numbers; for a yes/no column write I(y == 'yes')"
+        )
+    if not X.shape[1]:
+        raise ValueError(f"the formula {formula!r} has no coefficients")
+    X, y = matrices.finite(X, spec), matrices.finite(y, response)[:, 0]
+    return Design(formula, frame, named, predictors, X, y, spec, response)
+
+
+def _cleaned(data: Any, used: dict[str, bool], named: dict[str, str]) -> pd.DataFrame:
+    """The usable rows, as floats and categories. `used` says which columns are labels."""
+    chosen = frames.select(data, used)
     for name, column in chosen.items():  # before rows are dropped, since one may hold the text that spoils a column
         if not used[name] and name != named.get("weights"):
             frames.refuse_disguised(column)
@@ -120,18 +139,7 @@ def build(formula: str, data: Any, **roles: str | None) -> Design:
     for role in named.keys() - {"weights"}:
         if frame[named[role]].nunique() < 2:
             raise ValueError(f"{role} column {named[role]!r} must hold at least two different values")
-    _check_size(parsed.rhs, frame)
-
-    response, X = _materialise(parsed.lhs, frame), _materialise(parsed.rhs, frame)
-    if response.shape[1] != 1 or response.model_spec.factor_contrasts:
-        raise ValueError(
-            f"the response {parsed.lhs} must be one column of numbers; for a yes/no column write I(y == 'yes')"
-        )
-    if not X.shape[1]:
-        raise ValueError(f"the formula {formula!r} has no coefficients")
-    return Design(
-        formula, frame, named, predictors, _finite(X), _finite(response)[:, 0], X.model_spec, response.model_spec
-    )
+    return frame
 
 
 def _usable_rows(frame: pd.DataFrame, weights: str | None) -> pd.DataFrame:
@@ -162,26 +170,3 @@ def _check_size(terms: Any, frame: pd.DataFrame) -> None:
         used = formulas.variables([term], list(frame))
         columns += math.prod(frame[name].nunique() for name in used if used[name] or frame[name].dtype == "category")
     checks.memory(5 * len(frame) * columns, f"a design of {len(frame):,} rows and about {columns:,} columns")
-
-
-def _materialise(formula: Any, frame: pd.DataFrame) -> Any:
-    options = {} if hasattr(formula, "column_names") else {"output": "numpy", "na_action": "ignore"}
-    with (
-        warnings.catch_warnings(),
-        np.errstate(all="ignore"),
-        formulas.repeatable(getattr(formula, "formula", formula)),
-    ):
-        warnings.simplefilter("error", DataMismatchWarning)
-        try:
-            return formula.get_model_matrix(frame, context=formulas.CONTEXT, **options)
-        except (FormulaicError, DataMismatchWarning) as error:
-            raise ValueError(str(error).split(" They are being")[0]) from None
-
-
-def _finite(matrix: Any) -> np.ndarray:
-    values = np.asarray(matrix.__wrapped__, float)
-    if (bad := ~np.isfinite(values)).any():
-        column = int(bad.any(0).argmax())
-        name = matrix.model_spec.column_names[column]
-        raise ValueError(f"the term {name} is infinite or NaN in {bad[:, column].sum()} rows, as from log(0)")
-    return values

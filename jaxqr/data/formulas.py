@@ -4,6 +4,7 @@ import ast
 import builtins
 import contextlib
 import difflib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -50,6 +51,11 @@ def parse(formula: str, columns: Sequence[str]) -> Any:
     """The formula with `.` standing for the given columns."""
     if not isinstance(formula, str):
         raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
+    return _parse(formula, tuple(columns))
+
+
+@functools.lru_cache(16)  # loops fit one formula many times
+def _parse(formula: str, columns: tuple[str, ...]) -> Any:
     try:
         with repeatable(formula):
             parsed: Any = Formula(formula, _context={"__formulaic_variables_available__": columns})

@@ -20,6 +20,19 @@ def names(data: Any) -> list[str]:
     return [name for name in (data if isinstance(data, Mapping) else data.columns) if isinstance(name, str)]
 
 
+def as_floats(data: Any, wanted: Iterable[str]) -> pd.DataFrame | None:
+    """The wanted columns at once, if all are finite NumPy numbers of one length, and so need no cleaning."""
+    columns = {name: data[name] for name in wanted}
+    for values in columns.values():
+        dtype = getattr(values, "dtype", None)
+        if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu" or values.ndim != 1 or np.ma.isMA(values):
+            return None
+    if len({len(values) for values in columns.values()}) != 1:
+        return None
+    block = np.array([np.asarray(values) for values in columns.values()], float)
+    return pd.DataFrame(block.T, columns=list(columns), copy=False) if np.isfinite(block).all() else None
+
+
 def select(data: Any, wanted: Iterable[str]) -> pd.DataFrame:
     """The wanted columns, matched by position and not by index."""
     columns, available = {}, names(data)

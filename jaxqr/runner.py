@@ -5,12 +5,14 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+
+from jaxqr.core.products import VECTOR
 
 T = TypeVar("T")
 CPU_LANES = 64  # a tile this wide stays in cache and still hides the cost of calling each operation
@@ -47,12 +49,20 @@ def tile_width(lanes: int, doubles: float) -> int:
     return -(-lanes // -(-lanes // most))  # equal tiles
 
 
+def padded(arrays: Any) -> Any:
+    """The arrays with rows of zeros, up to one of four sizes in each octave, so that near sizes share a program."""
+    rows = len(jax.tree.leaves(arrays)[0])
+    unit = max(VECTOR, 2 ** (rows.bit_length() - 3))
+    return jax.tree.map(lambda a: np.concatenate([a, np.zeros((-rows % unit, *a.shape[1:]), a.dtype)]), arrays)
+
+
 def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iterator[tuple[int, T]]:
     """Run the jobs on every core or device, and yield each index and result as it is ready."""
-    if len(jobs) == 1:
-        yield 0, jobs[0]()
+    workers = 1 if len(jobs) == 1 else workers or worker_count()
+    if workers == 1:
+        yield from enumerate(job() for job in jobs)
         return
-    workers, devices = workers or worker_count(), jax.local_devices()
+    devices = jax.local_devices()
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for index in range(workers):
         idle.put(devices[index % len(devices)])
@@ -71,6 +81,12 @@ def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
+def each(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """The function's value for each item, computed on every core or device."""
+    results = dict(run_all([functools.partial(function, item) for item in items]))
+    return [results[index] for index in range(len(results))]
+
+
 def in_tiles(function: Callable[..., Any], tile: Callable[[np.ndarray], Any], lanes: int, doubles: float) -> Any:
     """Apply a float64 program to `tile(lane numbers)` for all lanes, and join its results."""
     width = min(tile_width(lanes, doubles), lanes)
@@ -78,8 +94,7 @@ def in_tiles(function: Callable[..., Any], tile: Callable[[np.ndarray], Any], la
     def job(first: int) -> Any:
         return call(function, *tile(np.minimum(np.arange(first, first + width), lanes - 1)))
 
-    results = dict(run_all([functools.partial(job, first) for first in range(0, lanes, width)]))
-    return jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :lanes], *map(results.get, sorted(results)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :lanes], *each(job, range(0, lanes, width)))
 
 
 def progress(total: int, unit: str, show: bool | None = None, done: int = 0) -> Any:

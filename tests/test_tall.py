@@ -48,10 +48,11 @@ def test_screened_matches_gibbs(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("outcome", [None, jaxqr.outcomes.Censored(-1, 1)])
-def test_the_screened_loss_is_exact_near_and_far(outcome):
+def test_the_screened_loss_is_exact_near_and_far(outcome, monkeypatch):
     data = tall("weights", 5000).clip(-1, 1) if outcome else tall("weights")
     settings = jaxqr.fit("y ~ x0 + x1", data, [0.4, 0.6], outcome=outcome, weights="w", draws=10, thin=1).settings
-    model = bayes.prepare(build("y ~ x0 + x1", data, weights="w"), settings, 4).model
+    monkeypatch.setattr(runner, "on_cpu", lambda: False)  # both levels in one batch
+    [(model, _)] = bayes.prepare(build("y ~ x0 + x1", data, weights="w"), settings).batches
     assert model.screen.near.y.shape[-1] < len(data) * 0.65
     run = runner.program(loss)
     for distance in 0.5, 3, 5, 8, 100:

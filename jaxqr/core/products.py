@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 UNROLL = 32  # XLA vectorises a written-out sum of slices, but not a reduction over a leading axis
+VECTOR = 16  # float32 values in the widest CPU register
 MATMUL = 32  # columns from which a library matrix product wins
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)  # GPUs default to TF32
 
@@ -45,6 +46,12 @@ def largest(values: Array) -> Array:
 def inner(a: Array, b: Array) -> Array:
     """Sum of products over the first axis."""
     return fold(operator.add, operator.mul, a, b)
+
+
+def inner_last(a: Array, b: Array) -> Array:
+    """Sum of products over the last axis, whose length is a multiple of `VECTOR`."""
+    a, b = (jnp.moveaxis(values.reshape(*values.shape[:-1], -1, VECTOR), -2, 0) for values in (a, b))
+    return inner(a, b).sum(-1)
 
 
 def times(X: Array, beta: Array) -> Array:

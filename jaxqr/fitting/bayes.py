@@ -89,10 +89,10 @@ def fit(
 
 
 def _sample(design: Design, settings: Settings, progress: bool | None) -> Fit:
-    prepared, thin = prepare(design, settings, settings.chains), settings.thin or 1
+    prepared, thin = prepare(design, settings), settings.thin or 1
     enough = min(LEAST_ESS, settings.chains * settings.draws / 10)
     with runner.progress(settings.warmup + settings.draws * thin, "sweep", progress) as bar:
-        chains = Chains(prepared.model, prepared.start, settings.seed, bar)
+        chains = Chains(prepared.batches, settings.seed, bar)
         if settings.warmup:
             chains.run(1, settings.warmup)
         working = chains.run(settings.draws, thin)

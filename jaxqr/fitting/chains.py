@@ -1,5 +1,6 @@
 """Running a fit's chains: a host loop around one compiled loop, so that it can report and be stopped."""
 
+import functools
 import time
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr import runner
+from jaxqr.fitting.lanes import Batch
 from jaxqr.kernels import sweep as kernel
 from jaxqr.kernels.model import Model, State
 
@@ -32,35 +34,35 @@ _init = runner.program(kernel.init)
 
 
 class Chains:
-    """All lanes of one model. The draws do not depend on how the sweeps are split into calls."""
+    """All lanes of some batches. The draws do not depend on how the sweeps are split into calls."""
 
-    def __init__(self, model: Model, start: np.ndarray | None, seed: int, bar: Any) -> None:
+    def __init__(self, batches: list[Batch], seed: int, bar: Any) -> None:
+        model = batches[0].model
         rows, columns, _ = model.X.shape
-        lanes = model.tau.shape[-1]
+        lanes = len(batches) * model.tau.shape[-1]
         rows = rows if model.screen is None else model.screen.near.y.shape[-1]
         factorises = model.pilot is None and kernel.moves_jointly(model.prior)
         self.work = 2000 + lanes * rows * (columns + 20) * (1 + factorises * min(rows, columns) / 8)  # of a sweep
         self._pace, self._bar = 1e8 / self.work, bar
         seeds = np.random.default_rng([seed, 1]).integers(2**32, size=(2, lanes), dtype=np.uint32)
-        with jax.enable_x64(True):
-            self._model, self._seed = jax.device_put((model, seeds))
-            self._state = _init(self._model, self._seed, start)
+        self._inputs = list(zip(_placed([one.model for one in batches]), np.hsplit(seeds, len(batches)), strict=True))
+        self._states = [runner.call(_init, *given, one.start) for given, one in zip(self._inputs, batches, strict=True)]
+        self._room = _room(self._states[0], model)
 
     def run(self, draws: int, thin: int) -> dict[str, np.ndarray]:
         """The last of every `thin` sweeps, `draws` times."""
         kept: dict[str, np.ndarray] = {}
-        done, room = 0, _room(self._state, self._model)
+        done = 0
         while done < draws * thin:
             slot, first = divmod(done, thin)
-            count = int(min(max(self._pace, 1), draws * thin - done, room * thin - first))
+            count = int(min(max(self._pace, 1), draws * thin - done, self._room * thin - first))
             began = time.perf_counter()
-            with jax.enable_x64(True):
-                self._state, values = _advance(self._model, self._seed, self._state, first, first + count, thin)
-            filled = -(-(first + count) // thin)
-            for name, value in values.items():
+            parts = runner.each(functools.partial(self._step, first, first + count, thin), range(len(self._states)))
+            for name in parts[0]:
+                values = np.concatenate([part[name] for part in parts], -1)
                 if name not in kept:
-                    kept[name] = np.empty((draws, *value.shape[1:]))
-                kept[name][slot : slot + filled] = np.asarray(value)[:filled]
+                    kept[name] = np.empty((draws, *values.shape[1:]))
+                kept[name][slot : slot + len(values)] = values
             self._pace = max(self._pace / 2, count * SECONDS / (time.perf_counter() - began))
             done += count
             self._bar.update(count)
@@ -69,4 +71,18 @@ class Chains:
     @property
     def skipped(self) -> float:
         """The largest share of a lane's sweeps that left β alone for numerical reasons."""
-        return float(np.asarray(self._state.skipped).max() / max(int(np.asarray(self._state.sweep)), 1))
+        return max(float(state.skipped.max() / max(state.sweep, 1)) for state in self._states)
+
+    def _step(self, first: int, last: int, thin: int, batch: int) -> dict[str, np.ndarray]:
+        self._states[batch], values = runner.call(
+            _advance, *self._inputs[batch], self._states[batch], first, last, thin
+        )
+        return {name: value[: -(-last // thin)].copy() for name, value in values.items()}
+
+
+def _placed(models: list[Model]) -> list[Model]:
+    """Large arrays go to the device once, however many models share them. Small ones travel faster with each call."""
+    large = {id(leaf): leaf for leaf in jax.tree.leaves(models) if leaf.size > 2**13}
+    with jax.enable_x64(True):
+        placed = jax.device_put(large)
+    return list(jax.tree.map(lambda leaf: placed.get(id(leaf), leaf), models))

@@ -89,8 +89,7 @@ def solve(
 
         theta = runner.in_tiles(resampled, tile, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
     elif penalties is None and tall.worthwhile(*X.shape):
-        jobs = [lambda k=k: tall.solve(X, y, *tile(np.array([k]))[2:4]) for k in range(len(levels))]
-        theta = np.array([value for _, value in sorted(runner.run_all(jobs), key=lambda pair: pair[0])])
+        theta = np.array(runner.each(lambda k: tall.solve(X, y, *tile(np.array([k]))[2:4]), range(len(levels))))
     else:
         theta = batch.proved(*runner.in_tiles(batch.solve, tile, len(levels), 10 * len(y) + 3 * X.shape[1] ** 2)).T
     return scaling.coefficients(theta, matrix)

@@ -51,10 +51,9 @@ def k_fold(design: Design, settings: Settings, folds: int, thin: int) -> Pointwi
         raise ValueError("kfold refits the model, and a custom prior is not stored with a saved fit")
     checks.memory(len(levels) * folds * design.X.size * 3, f"{folds} folds at {len(levels)} levels")
     fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % folds
-    prepared = prepare(design, settings, folds, screened=False)
-    weights = np.tile(_weights(design)[:, None] * (fold[:, None] != np.arange(folds)), len(levels))
+    prepared = prepare(design, settings, fold[:, None] != np.arange(folds))
     with runner.progress(settings.warmup + 1 + settings.draws * thin, "sweep") as bar:
-        chains = Chains(prepared.model.replace(weights=weights), prepared.start, settings.seed, bar)
+        chains = Chains(prepared.batches, settings.seed, bar)
         chains.run(1, settings.warmup + 1)
         means = {k: v.mean(1) for k, v in prepared.restore(chains.run(settings.draws, thin), len(levels)).items()}
     mu = np.empty((len(levels), len(fold)))

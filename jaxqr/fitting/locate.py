@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxqr.core.products import VECTOR
 from jaxqr.kernels.model import Model, Rows, Screen
 from jaxqr.kernels.pilot import Estimate, approximate
 from jaxqr.outcomes import Binary, Censored
 
 SAMPLE = 4000  # rows that are enough for a quantile of the residuals, or for a first pilot
+FEW = 2500  # values of X that cost less than a screen's guard
 NEGLIGIBLE = 1e-11  # noise, in units of y's spread
 
 
@@ -51,8 +53,8 @@ def safety(model: Model, estimate: Estimate) -> np.ndarray:
     return model.outcome.margin(model.y, model.X @ estimate.centre) / (sd + 1e-150)
 
 
-def screen_size(model: Model, levels: np.ndarray) -> int | None:
-    """Rows to keep, so that draws almost never leave the screened region; None if the rows are few.
+def screen_size(model: Model, levels: np.ndarray) -> int:
+    """Rows to keep, so that draws almost never leave the screened region; all of them if they are few.
 
     It does not depend on the data, so that another fit of the same shape compiles nothing.
     """
@@ -60,29 +62,32 @@ def screen_size(model: Model, levels: np.ndarray) -> int | None:
     corners = 4 if isinstance(model.outcome, Censored) else 1  # the limits are corners too, and widen the posterior
     extreme = np.minimum(levels, 1 - levels).max() < 0.015  # few rows lie near such a quantile
     kept = int((0.25 if extreme else 1) * corners * (columns**0.5 + 4.5) * (rows * columns) ** 0.5)
-    return None if rows <= 300 else rows if isinstance(model.outcome, Binary) else min(kept, rows)
+    whole = rows * columns <= FEW or isinstance(model.outcome, Binary)
+    return rows if whole else min(_whole_vectors(kept), rows)
 
 
 def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
-    """One level's screen, without lanes."""
-    X, y = model.X, model.y
-    likely = kept if kept == len(y) else int(kept * 2.2 / (X.shape[1] ** 0.5 + 4.5))  # within two deviations or so
-    margins = np.append(safety(model, estimate).clip(max=1e100), np.inf)  # with every row kept, the screen has no edge
+    """One level's screen, without lanes. The model's rows are a multiple of `VECTOR`."""
+    X, y, weights = model.X, model.y, model.weights
+    mu = X @ estimate.centre
+
+    def rows(some: Any, dtype: Any) -> Rows:
+        rest = np.array([y[some], mu[some], weights[some]], dtype if isinstance(model.outcome, Binary) else float)
+        return Rows(X[some].T.astype(dtype), *rest[:, None])  # y - μ needs all its digits, unless y is 0 or 1
+
+    if kept == len(y):
+        zero = 0 * estimate.centre
+        return Screen(rows(..., np.float64), rows(..., np.float32), 0.0, zero, zero, None, None)
+    likely = _whole_vectors(kept * 2.2 / (X.shape[1] ** 0.5 + 4.5))  # within two deviations or so
+    margins = np.where(weights > 0, safety(model, estimate), np.inf).clip(1e-100, 1e100)
     order = np.argpartition(margins, [likely, kept])
     near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
-    weights = np.ones(len(y)) if model.weights is None else model.weights
-    row: Any = y, X @ estimate.centre, model.tau
-    losses, slopes = weights * model.outcome.loss(*row), weights * model.outcome.slope(*row)
+    losses, slopes = weights * model.outcome.loss(y, mu, model.tau), weights * model.outcome.slope(y, mu, model.tau)
     slopes[nearest] = 0
     pull = slopes @ X
     losses[near] = slopes[near] = 0
-    inner, outer = margins[order[[likely, kept]]].clip(1e-100, 1e150)
+    inner, outer = margins[order[[likely, kept]]]
     whiten = np.linalg.inv(estimate.root) / outer
-
-    def rows(some: np.ndarray, dtype: Any) -> Rows:
-        rest = np.array([y[some], row[1][some], weights[some]], dtype if isinstance(model.outcome, Binary) else float)
-        return Rows(X[some].T.astype(dtype), *rest[:, None])  # y - μ needs all its digits, unless y is 0 or 1
-
     return Screen(
         near=rows(near, np.float64),
         nearest=rows(nearest, np.float32),
@@ -92,6 +97,10 @@ def screen(model: Model, estimate: Estimate, kept: int) -> Screen:
         metric=whiten.T @ whiten,
         core=min(1.0, 0.64 * X.shape[1] * (inner / outer) ** 2),
     )
+
+
+def _whole_vectors(rows: float) -> int:
+    return int(-(-rows // VECTOR) * VECTOR)
 
 
 def _order_statistic(values: np.ndarray, share: float, round_up: bool) -> float:

@@ -7,11 +7,10 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxqr.core.pytree import one_lane
 from jaxqr.data.design import Design
-from jaxqr.fitting import locate, units
+from jaxqr.fitting import lanes, locate, units
 from jaxqr.fitting.units import Units
-from jaxqr.kernels.model import Groups, Model, Screen
+from jaxqr.kernels.model import Groups, Model
 from jaxqr.kernels.pilot import Estimate
 from jaxqr.kernels.sweep import uses_pilot
 from jaxqr.outcomes import Binary, Censored, Continuous
@@ -39,10 +38,9 @@ class Settings:
 
 @dataclasses.dataclass
 class Prepared:
-    """A model in working units whose lanes are levels × copies, and the way back to the data's units."""
+    """Models in working units whose lanes are levels × copies, and the way back to the data's units."""
 
-    model: Model
-    start: np.ndarray | None
+    batches: list[lanes.Batch]
     matrix: np.ndarray
     units: Units
 
@@ -53,8 +51,12 @@ class Prepared:
         return {"beta": beta} | {name: value * self.units.size for name, value in values.items()}
 
 
-def prepare(design: Design, settings: Settings, copies: int, screened: bool = True) -> Prepared:
-    """Choose working units, defaults and a route, and find each level's pilot."""
+def prepare(design: Design, settings: Settings, masks: np.ndarray | None = None) -> Prepared:
+    """Choose working units, defaults and a route, and find each level's pilot.
+
+    A level has a lane for each chain, or for each column of `masks`, which says what rows that lane sees.
+    """
+    copies = settings.chains if masks is None else masks.shape[1]
     rows, columns = design.X.shape
     binary, shrinks = isinstance(settings.outcome, Binary), not isinstance(settings.prior, Normal | None)
     scaling = Units(0.0, 1.0) if binary else units.of_response(design)
@@ -77,27 +79,15 @@ def prepare(design: Design, settings: Settings, copies: int, screened: bool = Tr
             models = [_shrunk_by(one, factor).replace(y=y) for one in models]
             estimates = [estimate.rescaled(factor) for estimate in estimates]
 
-    def lanes(values: list[Any]) -> Any:
-        return jax.tree.map(lambda *leaves: np.repeat(np.stack(leaves, -1).astype(float), copies, -1), *values)
-
-    small = lanes([one.replace(X=None, y=None, weights=None, groups=None) for one in models])
-    X, y, weights = one_lane((model.X, models[0].y, model.weights), float)
-    laned = small.replace(X=X, y=y, weights=weights, adapt=np.array([float(settings.warmup)]))
-    laned = laned.replace(joint=regular, outcome=one_lane(models[0].outcome, float))
+    models = [one.replace(joint=regular, adapt=settings.warmup) for one in models]
     if model.groups is not None:
-        spread = np.array([2.5 if binary else (y.std() or 1.0)])
-        laned = laned.replace(groups=Groups(model.groups.index[:, None], spread, model.groups.count))
-    start, pilot = None, lanes([estimate.pilot for estimate in estimates]) if estimates else None
-    if pilot is not None and regular:
-        noise = np.random.default_rng(settings.seed).normal(size=pilot.centre.shape)
-        start = pilot.centre + np.einsum("pql,ql->pl", pilot.root, noise)
-    if piloted:
-        laned = laned.replace(pilot=pilot)
-        if screened and (kept := locate.screen_size(model, settings.levels)):
-            screens = [locate.screen(*pair, kept) for pair in zip(models, estimates, strict=True)]
-            near = jax.tree.map(lambda *levels: np.stack(levels), *(screen[:2] for screen in screens))
-            laned = laned.replace(screen=Screen(*near, *lanes([screen[2:] for screen in screens])))
-    return Prepared(laned, start, matrix, scaling)
+        groups = model.groups.replace(scale=2.5 if binary else (y.std() or 1.0))
+        models = [one.replace(groups=groups) for one in models]
+    start = None
+    if regular:
+        normals = np.random.default_rng(settings.seed).normal(size=(len(models), columns, copies))
+        start = [at.centre[:, None] + at.root @ z for at, z in zip(estimates, normals, strict=True)]
+    return Prepared(lanes.batches(models, estimates if piloted else [], start, copies, masks), matrix, scaling)
 
 
 def _working_model(design: Design, settings: Settings, scaling: Units) -> tuple[Model, np.ndarray]:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxqr.core.products import einsum, inner, times, total, transposed
+from jaxqr.core.products import UNROLL, einsum, inner, inner_last, once, times, total, transposed
 from jaxqr.kernels.model import Model, Rows, Screen
 
 
@@ -18,9 +18,11 @@ def loss(model: Model, beta: Array) -> Array:
     offset, rows = beta - model.pilot.centre, screen.near
 
     def of_near_rows() -> Array:
-        near = einsum("tcm,tm->tc", model.outcome.loss(*_moved(rows, offset, model.tau)), rows.weights[:, 0])
+        near = inner_last(model.outcome.loss(*_moved(rows, offset, model.tau)), rows.weights)
         return near.ravel() + screen.constant + inner(screen.linear, offset)
 
+    if screen.metric is None:
+        return of_near_rows()
     return lax.cond((_distance(screen, offset) <= 1).all(), of_near_rows, of_all_rows)
 
 
@@ -36,12 +38,19 @@ def gradient(model: Model, beta: Array) -> Array:
 
     def of(rows: Rows, rest: Array) -> Array:
         slopes = (rows.weights * model.outcome.slope(*_moved(rows, offset, model.tau))).astype(rows.X.dtype)
-        return rest + einsum("tpm,tcm->tpc", rows.X, slopes).astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)
+        if _small(rows):
+            sums = inner_last(rows.X[:, :, None], once(slopes)[:, None])
+        else:
+            sums = einsum("tpm,tcm->tpc", rows.X, slopes)
+        return rest + sums.astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)
 
     def exact() -> Array:
         return lax.cond((distance <= 1).all(), lambda: of(screen.near, screen.linear), of_all_rows)
 
-    distance, rough = _distance(screen, offset), of(screen.nearest, screen.pull)
+    rough = of(screen.nearest, screen.pull)
+    if screen.metric is None:
+        return rough
+    distance = _distance(screen, offset)
     central = distance <= screen.core
     return lax.cond(central.all(), lambda: rough, lambda: jnp.where(central, rough, exact()))
 
@@ -50,8 +59,18 @@ def _distance(screen: Screen, offset: Array) -> Array:
     return inner(offset, times(screen.metric, offset))
 
 
+def _small(rows: Rows) -> bool:
+    """Whether written-out sums beat the call to a library's matrix product."""
+    _, columns, count = rows.X.shape
+    return columns <= 8 or (columns <= UNROLL and columns * count <= 6000)
+
+
 def _moved(rows: Rows, offset: Array, tau: Array) -> tuple[Array, Array, Array]:
     """y, μ and τ, as (levels, chains, rows)."""
     levels, columns, _ = rows.X.shape
-    change = einsum("tcp,tpm->tcm", offset.T.reshape(levels, -1, columns).astype(rows.X.dtype), rows.X)
+    offset = offset.reshape(columns, levels, -1).astype(rows.X.dtype)
+    if _small(rows):
+        change = inner(offset[..., None], rows.X.swapaxes(0, 1)[:, :, None])
+    else:
+        change = einsum("tcp,tpm->tcm", jnp.moveaxis(offset, 0, -1), rows.X)
     return rows.y, rows.mu + change, tau.reshape(levels, -1, 1).astype(rows.y.dtype)

@@ -70,7 +70,7 @@ class Hamiltonian(Block):
             return beta, None if is_last_call else force(beta), None
 
         def kick(momentum: Array, push: Array, step: Array, share: float, _: Any) -> Any:
-            momentum = momentum + share * step * push
+            momentum = momentum + share * step / (1 + step**2 / 4) * push
             return momentum, None, times(root, momentum), None
 
         # Drift, kick, drift: it needs no gradient at either end, and no loss on the way.
@@ -81,7 +81,8 @@ class Hamiltonian(Block):
             lambda momentum, beta, _, velocity, *rest: (momentum, beta, None, velocity),
         )
         steps = jnp.ceil(LENGTH / self.step)
-        step = LENGTH / steps * (0.7 + 0.6 * self.rng.uniform(steps.shape))
+        # Drifts of tan(a/2) around a kick of sin(a) turn a normal by exactly a, so only the rest adds error.
+        step = 2 * jnp.tan(LENGTH / steps * (0.35 + 0.3 * self.rng.uniform(steps.shape)))
         momentum = self.rng.normal(self.beta.shape)
         start: Any = momentum, self.beta, None, times(root, momentum)
         final, beta, *_ = lax.fori_loop(  # a lane that has taken all its steps stands still

@@ -44,7 +44,7 @@ class Screen(NamedTuple):
     constant: Any  # the other rows' loss at the pilot's centre
     linear: Any  # (p,), and its gradient
     pull: Any  # (p,), the gradient of the rows that are not nearest
-    metric: Any  # (p, p)
+    metric: Any  # (p, p), or None if every row is near
     core: Any  # in place of 1, the bound within which the nearest rows steer well
 
 

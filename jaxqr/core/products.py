@@ -22,9 +22,9 @@ def once(values: Array) -> Array:
 def fold(combine: Callable[[Array, Array], Array], term: Callable[..., Array], *arrays: Array) -> Array:
     """Combine `term` of the arrays' slices along their first axis."""
     length = len(arrays[0])
-    if length <= UNROLL:
+    parts = min(length // 17, 8)  # XLA would fuse shorter blocks with the next stage, into a kernel six times slower
+    if parts < 2:
         return functools.reduce(combine, (term(*(a[i] for a in arrays)) for i in range(length)))
-    parts = next((k for k in range(UNROLL // 2, 5, -1) if length % k == 0), UNROLL // 2)
     size = length // parts
     blocks = (term(*(a[k * size : (k + 1) * size] for a in arrays)) for k in range(parts))
     result = fold(combine, lambda block: block, functools.reduce(combine, blocks))
@@ -72,9 +72,11 @@ def transposed(X: Array, values: Array) -> Array:
 
 def gram(X: Array, weights: Array) -> Array:
     """X' diag(weights) X."""
+    rows, columns, _ = X.shape
+    if columns > MATMUL or weights.shape[-1] < 8 or (rows > 256 and columns > 12):
+        scaled = once(jnp.moveaxis(X, -1, 0) * jnp.sqrt(weights).T[..., None])
+        return jnp.moveaxis(einsum("lnp,lnq->lpq", scaled, scaled), 0, -1)
     scaled = X * jnp.sqrt(weights)[:, None]
-    if X.shape[1] > MATMUL or scaled.shape[-1] < 8 or (len(X) > UNROLL and X.shape[1] > 12):
-        return einsum("npl,nql->pql", scaled, scaled)
     return inner(scaled[:, :, None], scaled[:, None])
 
 

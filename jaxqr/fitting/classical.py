@@ -76,12 +76,12 @@ def solve(
 
     def tile(lanes: np.ndarray) -> tuple[Any, ...]:
         base = None if design.weights is None else design.weights[:, None]
-        drawn = base if weights is None else weights(lanes) * (1 if base is None else base)
+        drawn = base if weights is None else weights(lanes) if base is None else weights(lanes) * base
         return X[..., None], y[:, None], levels[lanes], drawn, None if penalties is None else penalties[lanes].T, start
 
     cluster = None if start is None else design.index("cluster")
     kept = int(4 * (X.size * (1 if cluster is None else len(y) / (cluster.max() + 1))) ** 0.5)
-    if penalties is None and start is not None and len(y) > max(500, 2 * kept):  # resamples stay near the fit
+    if penalties is None and start is not None and len(y) > 2 * kept:  # resamples stay near the fit
         margins = np.abs(y - X @ start[:, 0]) / (np.linalg.norm(X, axis=1) + 1e-150)
 
         def resampled(*problem: Any) -> np.ndarray:
@@ -172,14 +172,15 @@ class RqFit(Fitted):
 
     def _bootstrap(self, replicates: int) -> np.ndarray:
         cluster = self.design.index("cluster")
-        members = np.arange(len(self.design.y)) if cluster is None else cluster
-        count = int(members.max()) + 1
+        count = len(self.design.y) if cluster is None else int(cluster.max()) + 1
         checks.memory(3 * replicates * len(self.design.terms), f"{replicates:,} bootstrap replicates")
 
         def weights(lanes: np.ndarray) -> np.ndarray:
             drawn = np.random.default_rng([self._seed, lanes[0]]).integers(count, size=(count, len(lanes)))
-            flat = (drawn * len(lanes) + np.arange(len(lanes))).ravel()
-            return np.bincount(flat, minlength=flat.size).reshape(count, -1)[members].astype(float)
+            drawn *= len(lanes)
+            drawn += np.arange(len(lanes))
+            times = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(count, -1).astype(float)
+            return times if cluster is None else times[cluster]
 
         def spread(t: int) -> np.ndarray:
             penalties = None if self._penalties is None else np.tile(self._penalties[t], (replicates, 1))

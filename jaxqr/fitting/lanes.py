@@ -12,6 +12,7 @@ from jaxqr.fitting import locate
 from jaxqr.kernels.model import Model, Screen
 from jaxqr.kernels.pilot import Estimate
 
+SHARED = 16  # columns beyond which a level's lanes share its square matrices
 APART = 4000  # values of X from which a CPU runs Gibbs steps faster level by level
 
 
@@ -45,7 +46,12 @@ def batches(
         shared["weights"] = np.tile(weights[:, None] * masks, width)
 
     def laned(values: Sequence[Any]) -> Any:
-        return jax.tree.map(lambda *leaves: np.stack(leaves, -1, dtype=float).repeat(copies, -1), *values)
+        def stack(*leaves: Any) -> np.ndarray:
+            values = np.stack(leaves, -1, dtype=float)
+            one_product = width == 1 and values.ndim == 3 and columns > SHARED
+            return values if one_product else values.repeat(copies, -1)
+
+        return jax.tree.map(stack, *values)
 
     def batch(some: slice) -> Batch:
         model = laned([model.replace(**dict.fromkeys(shared)) for model in models[some]]).replace(**shared)

@@ -65,7 +65,7 @@ def prepare(design: Design, settings: Settings, masks: np.ndarray | None = None)
     robust = settings.scale is None and not binary
 
     models = [model.replace(tau=tau, prior=model.prior or _weak(model, tau)) for tau in settings.levels]
-    piloted = uses_pilot(models[0], settings.moves if regular or settings.moves != "auto" else "gibbs")
+    piloted = uses_pilot(models[0], settings.moves if regular or settings.moves != "auto" else "gibbs", few_lanes=True)
     estimates = [locate.locate(one, robust) for one in models] if regular or piloted else []
     if not binary:
         y, noise = _winsorised(model, settings.levels, estimates, design.index("group"))

@@ -22,8 +22,11 @@ def moves_jointly(prior: Prior) -> bool:
     return isinstance(prior, Normal | ScaleMixture) or (isinstance(prior, Bridge) and prior.mixture)
 
 
-def uses_pilot(model: Model, moves: str = "auto") -> bool:
-    """Whether β takes marginal moves. "auto" picks the route with more effective draws a second."""
+def uses_pilot(model: Model, moves: str = "auto", few_lanes: bool = False) -> bool:
+    """Whether β takes marginal moves. "auto" picks the route with more effective draws a second.
+
+    Gibbs steps are vectorised over lanes, so a single fit's few lanes leave them sooner.
+    """
     if moves not in MOVES:
         raise ValueError(f"moves must be one of {', '.join(MOVES)}, not {moves!r}")
     if moves == "marginal" and model.groups is not None:
@@ -33,8 +36,11 @@ def uses_pilot(model: Model, moves: str = "auto") -> bool:
     if moves != "auto":
         return moves == "marginal"
     rows, columns = model.X.shape[:2]
-    least = 50 if isinstance(model.prior, Normal) else 300
-    return model.groups is None and rows >= max(least, 8 * columns)
+    if isinstance(model.prior, Normal):
+        least = max(20, 4 * columns) if few_lanes else max(50, 8 * columns)
+    else:
+        least = max(40 if few_lanes else 300, 8 * columns)
+    return model.groups is None and rows >= least
 
 
 def with_pilot(model: Model) -> Model:

@@ -1,5 +1,6 @@
 """A Gaussian draw from its precision."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
@@ -17,11 +18,17 @@ def solve(precision: Array, shift: Array, noise: Array) -> tuple[Array, Array]:
 
     It is unsound when a pivot keeps under two or three digits of its diagonal entry.
     """
-    size = len(shift)
-    value, pivots = (_eliminate if size <= MATMUL else _cholesky)(precision, shift, noise)
+    size, lanes = shift.shape
+    value, pivots = (_eliminate if size <= (20 if lanes < 8 else MATMUL) else _cholesky)(precision, shift, noise)
     diagonal = precision[jnp.arange(size), jnp.arange(size)]
     broken = ~(pivots > 300 * jnp.finfo(shift.dtype).eps * diagonal)
     return value, largest(broken.astype(shift.dtype)) == 0
+
+
+def covariance_root(precision: Array) -> Array:
+    """L⁻ᵀ for P = LL', which turns standard normals into draws."""
+    units = jnp.broadcast_to(jnp.eye(len(precision), dtype=precision.dtype)[..., None], precision.shape)
+    return jax.vmap(lambda unit: solve(precision, jnp.zeros_like(unit), unit)[0], 1, 1)(units)
 
 
 def _eliminate(precision: Array, shift: Array, noise: Array) -> tuple[Array, Array]:

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from jaxqr import runner
+from jaxqr.core.products import MATMUL
 from jaxqr.core.pytree import one_lane
 from jaxqr.fitting import locate
 from jaxqr.kernels.model import Model, Screen
 from jaxqr.kernels.pilot import Estimate
 
-SHARED = 16  # columns beyond which a level's lanes share its square matrices
 APART = 4000  # values of X from which a CPU runs Gibbs steps faster level by level
 
 
@@ -48,8 +48,8 @@ def batches(
     def laned(values: Sequence[Any]) -> Any:
         def stack(*leaves: Any) -> np.ndarray:
             values = np.stack(leaves, -1, dtype=float)
-            one_product = width == 1 and values.ndim == 3 and columns > SHARED
-            return values if one_product else values.repeat(copies, -1)
+            common = width == 1 and values.ndim == 3 and columns > MATMUL  # one matrix product serves all lanes
+            return values if common else values.repeat(copies, -1)
 
         return jax.tree.map(stack, *values)
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxqr.core.block import Block
-from jaxqr.core.gaussian import add_diagonal
+from jaxqr.core.gaussian import add_diagonal, covariance_root
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner, times
 from jaxqr.core.pytree import select
@@ -60,7 +59,7 @@ class Hamiltonian(Block):
     def _draw(self, precision: Array, mean: Array, constant: bool) -> None:
         from blackjax.mcmc import integrators  # slow to import, and the Gibbs step does not need it
 
-        root = self.pilot.root if constant else _covariance_root(add_diagonal(self.pilot.hessian, precision))
+        root = self.pilot.root if constant else covariance_root(add_diagonal(self.pilot.hessian, precision))
 
         def force(beta: Array) -> Array:
             return -times(root.swapaxes(0, 1), gradient(self.model, beta) / self.sigma + precision * (beta - mean))
@@ -112,9 +111,3 @@ class Hamiltonian(Block):
             return select(gain > -slack[j], (moved, there), (beta, here))
 
         return step
-
-
-def _covariance_root(precision: Array) -> Array:
-    lower = jnp.linalg.cholesky(jnp.moveaxis(precision, -1, 0), symmetrize_input=False)
-    identity = jnp.broadcast_to(jnp.eye(len(precision), dtype=lower.dtype), lower.shape)
-    return jnp.moveaxis(solve_triangular(lower, identity, lower=True, trans=1), 0, -1)

@@ -87,14 +87,12 @@ def each(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     return [results[index] for index in range(len(results))]
 
 
-def in_tiles(function: Callable[..., Any], tile: Callable[[np.ndarray], Any], lanes: int, doubles: float) -> Any:
-    """Apply a float64 program to `tile(lane numbers)` for all lanes, and join its results."""
-    width = min(tile_width(lanes, doubles), lanes)
-
-    def job(first: int) -> Any:
-        return call(function, *tile(np.minimum(np.arange(first, first + width), lanes - 1)))
-
-    return jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :lanes], *each(job, range(0, lanes, width)))
+def in_tiles(function: Callable[[np.ndarray], np.ndarray], lanes: int, doubles: float) -> np.ndarray:
+    """Apply a function to the lane numbers of each tile, and join its results along their last axis."""
+    tiny = on_cpu() and doubles < 1000  # then the call costs as much as the work
+    width = min(2 * CPU_LANES if tiny else tile_width(lanes, doubles), lanes)
+    tiles = np.minimum(np.arange(0, lanes, width)[:, None] + np.arange(width), lanes - 1)
+    return np.concatenate(each(function, tiles), -1)[..., :lanes]
 
 
 def progress(total: int, unit: str, show: bool | None = None, done: int = 0) -> Any:

@@ -18,6 +18,12 @@ def proved(beta: np.ndarray, optimal: np.ndarray) -> np.ndarray:
     return beta
 
 
+def on_shared_rows(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray, *penalty_and_start: Any) -> Any:
+    """β in each lane, for an X without a lane axis. Nearby numbers of rows share one compiled program."""
+    X, y, weights = runner.padded((X[..., None], y, weights))
+    return proved(*runner.call(solve, X, y, tau, weights, *penalty_and_start))
+
+
 def rq_many(X: Any, y: Any, tau: Any = 0.5) -> np.ndarray:
     """Exact fits of many problems. X is (..., n, p), y (..., n) and tau (...), and they broadcast."""
     X, y, tau = (np.asarray(values, float) for values in (X, y, tau))
@@ -31,10 +37,11 @@ def rq_many(X: Any, y: Any, tau: Any = 0.5) -> np.ndarray:
     rows, columns = X.shape[-2:]
     batch = np.broadcast_shapes(X.shape[:-2], y.shape[:-1], tau.shape)
 
-    def tile(lanes: np.ndarray) -> list[np.ndarray]:
+    def tile(lanes: np.ndarray) -> np.ndarray:
         where = np.unravel_index(lanes, batch or (1,))
         shapes = (X, (rows, columns)), (y, (rows,)), (tau, ())
-        return [np.moveaxis(np.broadcast_to(a, (batch or (1,)) + shape)[where], 0, -1) for a, shape in shapes]
+        problem = [np.moveaxis(np.broadcast_to(a, (batch or (1,)) + shape)[where], 0, -1) for a, shape in shapes]
+        return proved(*runner.call(solve, *problem))
 
-    beta = proved(*runner.in_tiles(solve, tile, int(np.prod(batch)), 3 * rows * columns))
+    beta = runner.in_tiles(tile, int(np.prod(batch)), 10 * rows + 3 * columns * (rows + columns))
     return beta.T.reshape(*batch, columns)

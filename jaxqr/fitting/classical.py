@@ -74,24 +74,29 @@ def solve(
     if start is not None:
         start = inverse @ (start - scaling.centre * (np.arange(len(start)) == 0))[:, None] / scaling.size
 
-    def tile(lanes: np.ndarray) -> tuple[Any, ...]:
-        base = None if design.weights is None else design.weights[:, None]
-        drawn = base if weights is None else weights(lanes) if base is None else weights(lanes) * base
-        return X[..., None], y[:, None], levels[lanes], drawn, None if penalties is None else penalties[lanes].T, start
+    base = np.ones((len(y), 1)) if design.weights is None else design.weights[:, None]
+
+    def costs(lanes: np.ndarray) -> np.ndarray:
+        return base if weights is None else weights(lanes) if design.weights is None else weights(lanes) * base
 
     cluster = None if start is None else design.index("cluster")
     kept = int(4 * (X.size * (1 if cluster is None else len(y) / (cluster.max() + 1))) ** 0.5)
-    if penalties is None and start is not None and len(y) > 2 * kept:  # resamples stay near the fit
+    if penalties is None and start is not None and len(y) > 1.5 * kept:  # resamples stay near the fit
         margins = np.abs(y - X @ start[:, 0]) / (np.linalg.norm(X, axis=1) + 1e-150)
 
-        def resampled(*problem: Any) -> np.ndarray:
-            return tall.near(X, y, problem[2], problem[3], start[:, 0], margins, kept)
+        def resampled(lanes: np.ndarray) -> np.ndarray:
+            return tall.near(X, y, levels[lanes], costs(lanes), start[:, 0], margins, kept)
 
-        theta = runner.in_tiles(resampled, tile, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
+        theta = runner.in_tiles(resampled, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
     elif penalties is None and tall.worthwhile(*X.shape):
-        theta = np.array(runner.each(lambda k: tall.solve(X, y, *tile(np.array([k]))[2:4]), range(len(levels))))
+        theta = np.array(runner.each(lambda k: tall.solve(X, y, levels[k], costs(k)), np.arange(len(levels))[:, None]))
     else:
-        theta = batch.proved(*runner.in_tiles(batch.solve, tile, len(levels), 10 * len(y) + 3 * X.shape[1] ** 2)).T
+
+        def whole(lanes: np.ndarray) -> np.ndarray:
+            penalty = None if penalties is None else penalties[lanes].T
+            return batch.on_shared_rows(X, y[:, None], levels[lanes], costs(lanes), penalty, start)
+
+        theta = runner.in_tiles(whole, len(levels), 10 * len(y) + 3 * X.shape[1] ** 2).T
     return scaling.coefficients(theta, matrix)
 
 
@@ -204,8 +209,9 @@ def _cross_validate(design: Design, levels: np.ndarray, shares: np.ndarray, seed
     X, y = design.basis.standard.X, units.of_response(design).into(design.y)
     weights = np.ones(len(y)) if design.weights is None else design.weights
 
-    def tile(lanes: np.ndarray) -> tuple[np.ndarray, ...]:
-        return X[..., None], y[:, None], levels[lanes], weights[:, None], shares[:, None], fold
+    def tile(lanes: np.ndarray) -> np.ndarray:
+        problem = X[..., None], y[:, None], levels[lanes], weights[:, None], shares[:, None], fold
+        _, optimal, penalties = runner.call(batch.cross_validate, *problem)
+        return batch.proved(penalties, optimal)
 
-    _, optimal, penalties = runner.in_tiles(batch.cross_validate, tile, len(levels), 60 * len(y) + 20 * X.shape[1] ** 2)
-    return batch.proved(penalties, optimal)
+    return runner.in_tiles(tile, len(levels), 60 * len(y) + 20 * X.shape[1] ** 2)

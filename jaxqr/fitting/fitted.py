@@ -78,7 +78,9 @@ class Fitted(ABC):
         return pd.DataFrame(values, new.index if isinstance(new, pd.DataFrame) else None, self._taus)
 
     def _by_term(self, columns: dict[str, Any], **attrs: str) -> pd.DataFrame:
-        index = pd.MultiIndex.from_product([self.levels, self.design.terms], names=["tau", "term"])
+        terms, codes = np.unique(np.array(self.design.terms, object), return_inverse=True)
+        pairs = [np.arange(len(self.levels)).repeat(len(codes)), np.tile(codes, len(self.levels))]
+        index = pd.MultiIndex([self.levels, terms], pairs, names=["tau", "term"], verify_integrity=False)
         table = pd.DataFrame({name: np.ravel(values) for name, values in columns.items()}, index)
         table.attrs.update(attrs)
         return table

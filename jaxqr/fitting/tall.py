@@ -5,7 +5,6 @@ If those rows keep their sides, the small problem's optimum is the whole problem
 
 import numpy as np
 
-from jaxqr import runner
 from jaxqr.classical import batch
 from jaxqr.fitting import locate
 from jaxqr.kernels.model import Model
@@ -19,13 +18,13 @@ def worthwhile(rows: int, columns: int) -> bool:
     return rows > max(3000, 50 * columns)
 
 
-def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """θ for one level, from a pilot fit. `tau` and `weights` have one lane."""
-    base = np.ones(len(y)) if weights is None else weights[:, 0]
+    base = weights[:, 0]
     model = Model(X, y, tau[0], Lasso(), InverseGamma(1.0, locate.NEGLIGIBLE), weights=base / base.mean())
     estimate = locate.locate(model, robust=True)
     margins = np.where(base > 0, locate.safety(model, estimate), np.inf)
-    return near(X, y, tau, base[:, None], estimate.centre, margins, int(1.5 * X.size**0.5))[:, 0]
+    return near(X, y, tau, weights, estimate.centre, margins, int(1.5 * X.size**0.5))[:, 0]
 
 
 def near(
@@ -47,11 +46,11 @@ def near(
         sided = X * far[:, None]
         pull = sided.T @ weights
         up = pull > 0
-        small = np.vstack([X[rows], np.eye(len(centre))])[..., None]
+        small = np.vstack([X[rows], np.eye(len(centre))])
         targets = np.vstack([y[rows, None].repeat(up.shape[1], 1), centre[:, None] + np.where(up, BOX, -BOX)])
         costs = np.vstack([weights[rows], pull / np.where(up, tau[0], tau[0] - 1)])
         start = np.broadcast_to(theta, pull.shape)
-        theta = batch.proved(*runner.call(batch.solve, small, targets, tau[:1], costs, None, start))
+        theta = batch.on_shared_rows(small, targets, tau[:1], costs, None, start)
         wrong = np.logical_and(sided @ theta > (far * y + 1e-13)[:, None], weights).any(1)
         boxed = ((np.abs(theta - centre[:, None]) > 0.99 * BOX) & (pull != 0)).any()
         if not wrong.any() and not boxed:

@@ -29,17 +29,22 @@ def distinct_rows(y: np.ndarray) -> np.ndarray:
     return rows[:: max(1, len(rows) // SAMPLE)]
 
 
-def locate(model: Model, robust: bool) -> Estimate:
-    """The pilot for a model without lanes. Tall data start from the pilot of a sample of their rows."""
+def from_sample(model: Model, robust: bool) -> Estimate | None:
+    """A guess at the pilot from an eighth of the rows, if that is still many."""
     rows, columns = model.X.shape
-    guess = None
     convex = not isinstance(model.outcome, Censored)  # else a sample could end in the wrong basin
-    if convex and rows > 2 * max(SAMPLE, 100 * columns, 20 * columns / min(model.tau, 1 - model.tau)):
-        some = np.sort(np.random.default_rng(0).choice(rows, rows // 8, replace=False, shuffle=False))
-        weights = None if model.weights is None else model.weights[some]
-        guess = locate(model.replace(X=model.X[some], y=model.y[some], weights=weights), robust)
-        blur = np.sqrt(((model.X[some[:SAMPLE]] @ guess.root) ** 2).sum(1).mean())
-        guess = guess._replace(curvature=8 * guess.curvature, root=guess.root / 8**0.5, blur=blur)
+    if not convex or rows <= 2 * max(SAMPLE, 100 * columns, 20 * columns / min(model.tau, 1 - model.tau)):
+        return None
+    some = np.sort(np.random.default_rng(0).choice(rows, rows // 8, replace=False, shuffle=False))
+    weights = None if model.weights is None else model.weights[some]
+    guess = locate(model.replace(X=model.X[some], y=model.y[some], weights=weights), robust)
+    blur = np.sqrt(((model.X[some[:SAMPLE]] @ guess.root) ** 2).sum(1).mean())
+    return guess._replace(curvature=8 * guess.curvature, root=guess.root / 8**0.5, blur=blur)
+
+
+def locate(model: Model, robust: bool) -> Estimate:
+    """The pilot for a model without lanes."""
+    guess = from_sample(model, robust)
     if not robust:
         return approximate(model, guess)
     distinct = distinct_rows(model.y)

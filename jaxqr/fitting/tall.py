@@ -15,16 +15,17 @@ BOX = 10.0  # how far a coefficient may move from the known point, in working un
 
 def worthwhile(rows: int, columns: int) -> bool:
     """Whether a pilot costs less than it saves."""
-    return rows > max(3000, 50 * columns)
+    return rows > max(4000, 50 * columns)
 
 
 def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """θ for one level, from a pilot fit. `tau` and `weights` have one lane."""
     base = weights[:, 0]
     model = Model(X, y, tau[0], Lasso(), InverseGamma(1.0, locate.NEGLIGIBLE), weights=base / base.mean())
-    estimate = locate.locate(model, robust=True)
+    outer = min(tau[0], 1 - tau[0]) < 0.04  # few rows lie near it, so a rough pilot does
+    estimate = (outer and locate.from_sample(model, robust=True)) or locate.locate(model, robust=True)
     margins = np.where(base > 0, locate.safety(model, estimate), np.inf)
-    return near(X, y, tau, weights, estimate.centre, margins, int(1.5 * X.size**0.5))[:, 0]
+    return near(X, y, tau, weights, estimate.centre, margins, int(3 * X.size**0.5))[:, 0]
 
 
 def near(

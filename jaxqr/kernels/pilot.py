@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxqr.kernels.model import Model, Pilot
-from jaxqr.outcomes import Censored
+from jaxqr.outcomes import Censored, Continuous
 from jaxqr.priors import Normal
 
 TRACED_ROUNDS, MOST_ROUNDS = 40, 150
@@ -86,13 +86,16 @@ def approximate(model: Model, guess: Estimate | None = None, reach: Callable[[An
 
     if guess is None:
         gram = X.T @ (X * seen[:, None])
-        start = xp.linalg.solve(ridged(gram), (seen * y) @ X)
-        tau = model.tau
+        start, constant = xp.linalg.solve(ridged(gram), xp.stack([seen * y @ X, seen @ X], 1)).T
+        tau, density = model.tau, 0.2
+        if type(outcome) is Continuous:  # an outer level is many short steps from the mean
+            start, density = start + constant * xp.quantile(y - X @ start, tau), 0.4 * xp.sqrt(tau * (1 - tau))
         if isinstance(outcome, Censored):  # the loss is flat beyond the limits: walk there from a level that is seen
             tau = (1 + (y <= outcome.limits[0]).mean(dtype=y.dtype) - (y >= outcome.limits[1]).mean(dtype=y.dtype)) / 2
         sigma = scale_at(X @ start, tau)
         blur = 2 * sigma / xp.sqrt(tau * (1 - tau))
-        guess = Estimate(start, gram * (0.2 / blur), sigma, root_of(gram * (0.2 / blur), sigma), blur, tau, blur)
+        curvature = gram * (density / blur)
+        guess = Estimate(start, curvature, sigma, root_of(curvature, sigma), blur, tau, blur)
     if xp is not np:
         return lax.fori_loop(
             0, MOST_ROUNDS if isinstance(outcome, Censored) else TRACED_ROUNDS, lambda _, at: improve(at), guess

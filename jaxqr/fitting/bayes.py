@@ -141,7 +141,7 @@ def _check_response(design: Design, outcome: Continuous) -> None:
 def _check_size(design: Design, settings: Settings) -> None:
     (rows, columns), levels = design.X.shape, len(settings.levels)
     lanes, groups = levels * settings.chains, len(design.labels("group")) if "group" in design.roles else 0
-    doubles = 6 * rows * columns + 4 * columns**2 + 4 * lanes * settings.draws * (columns + groups + 2)
+    doubles = 7 * rows * columns + 4 * columns**2 + 4 * lanes * settings.draws * (columns + groups + 2)
     doubles += lanes * (4 * rows + 4 * min(rows, columns) ** 2)
     if groups or settings.moves == "gibbs" or rows < 8 * columns:
         doubles += 2 * lanes * rows * columns

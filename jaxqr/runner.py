@@ -16,11 +16,15 @@ from jaxqr.core.products import VECTOR
 
 T = TypeVar("T")
 CPU_LANES = 64  # a tile this wide stays in cache and still hides the cost of calling each operation
+CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # in sequence: handing tiny steps over costs more
+}
 
 
 def program(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for an outermost program, with the widest vectors that the CPU has."""
-    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+    """`jax.jit` for an outermost program."""
+    return jax.jit(function, compiler_options=CPU_OPTIONS, **options)
 
 
 def call(function: Callable[..., Any], *arguments: Any, x64: bool = True) -> Any:
@@ -62,7 +66,7 @@ def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iter
     if workers == 1:
         yield from enumerate(job() for job in jobs)
         return
-    devices = jax.local_devices()
+    devices = jax.local_devices() if jax.local_device_count() > 1 else [None]  # naming one would compile again
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for index in range(workers):
         idle.put(devices[index % len(devices)])

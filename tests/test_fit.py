@@ -13,10 +13,10 @@ import oracles
 import pandas as pd
 import pytest
 import xarray
-from samples import agree, engel, frame, line
+from samples import agree, engel, frame, line, mostly_slow
 
 import jaxqr
-from jaxqr import JaxqrWarning, outcomes, priors
+from jaxqr import JaxqrWarning, outcomes, priors, runner
 from jaxqr.diagnostics import diagnose
 from jaxqr.fitting import chains
 
@@ -67,6 +67,17 @@ def test_diagnostics_match_arviz(memory):
     np.testing.assert_allclose(found["ess_tail"], arviz.ess(data, method="tail", prob=(0.05, 0.95))["x"], rtol=0.01)
     np.testing.assert_allclose(found["mcse"], arviz.mcse(data)["x"], rtol=0.01)
     np.testing.assert_allclose(found["r_hat"], arviz.rhat(data)["x"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_diagnostics_do_not_depend_on_units_or_neighbours(unit):
+    draws = np.random.default_rng(0).integers(3, size=(4, 101, 11)) + 2.0 * np.arange(11)  # ties across variables
+    found = diagnose(draws * 2.0 ** round(np.log2(unit)))
+    for k in range(11):
+        for name, value in diagnose(draws[..., k : k + 1]).items():
+            assert found[name][k] == pytest.approx(
+                value[0] * (2.0 ** round(np.log2(unit)) if name == "mcse" else 1), 1e-4, 0
+            )
 
 
 def test_a_stuck_chain_is_not_called_converged():
@@ -149,9 +160,25 @@ def test_a_second_fit_compiles_nothing():
     jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append(name))
     for rows in 300, 3000:
         jaxqr.fit("y ~ x", line(rows), 0.5, prior=priors.Lasso()).summary()
+        jaxqr.rq("y ~ x", line(rows))
         compiled.clear()
-        jaxqr.fit("y ~ x", line(rows, 1), 0.2, prior=priors.Lasso(2, 3), draws=1500, warmup=100, seed=3).summary()
+        other = line(rows - 30, 1).assign(w=lambda d: 1 + d.index % 3)
+        jaxqr.fit("y ~ x", other, 0.2, prior=priors.Lasso(2, 3), draws=1500, warmup=100, seed=3).summary()
+        jaxqr.fit("y ~ x", other, LEVELS, prior=priors.Lasso(), weights="w")
+        jaxqr.rq("y ~ x", other, 0.3, weights="w")
         assert not [name for name in compiled if "compile" in name]
+
+
+@pytest.mark.parametrize(("rows", "columns"), mostly_slow([(3000, 2), (200, 2), (200, 40)], (3000, 2)))
+def test_levels_run_apart_as_they_do_together(rows, columns, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(rows, columns))
+    options = {"tau": [0.2, 0.5], "draws": 10, "warmup": 10, "thin": 1}
+    with warnings.catch_warnings(action="ignore"):
+        apart = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
+        monkeypatch.setattr(runner, "on_cpu", lambda: False)  # a GPU takes all levels at once
+        together = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
+    assert (apart["beta"].std("draw") > 0).all()
+    np.testing.assert_allclose(together["beta"], apart["beta"], atol=1e-4)
 
 
 def test_draws_do_not_depend_on_how_calls_are_split(monkeypatch):

@@ -68,13 +68,14 @@ def test_tall_data_reach_the_plain_optimum(kind):
     np.testing.assert_allclose(jaxqr.rq("y ~ .", frame(X[:, 1:], y), levels).objective, plain, rtol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:y has heavy ties")
+@pytest.mark.filterwarnings("ignore:y has heavy ties", "ignore:too few rows")
+@pytest.mark.parametrize("rows", [90, 600])
 @pytest.mark.parametrize("kind", ["ties", "cauchy"])
-def test_screened_resamples_reach_the_plain_optimum(kind):
+def test_screened_resamples_reach_the_plain_optimum(kind, rows):
     rng = np.random.default_rng(6)
-    data = line(600).assign(y=lambda d: d.y + (kind == "cauchy") * rng.standard_cauchy(600))
+    data = line(rows).assign(y=lambda d: d.y + (kind == "cauchy") * rng.standard_cauchy(rows))
     fit = jaxqr.rq("y ~ x", data.round() if kind == "ties" else data, 0.03 if kind == "cauchy" else 0.4)
-    weights, levels = rng.poisson(size=(600, 64)).astype(float), np.repeat(fit.levels, 64)
+    weights, levels = rng.poisson(size=(rows, 64)).astype(float), np.repeat(fit.levels, 64)
 
     def losses(start):
         beta = classical.solve(fit.design, levels, None, lambda lanes: weights[:, lanes], start)

@@ -8,9 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from samples import frame
 
 import jaxqr
-from jaxqr import priors
+from jaxqr import priors, runner
+from jaxqr.data.design import build
+from jaxqr.fitting.prepare import Settings, prepare
+from jaxqr.kernels import sweep
+from jaxqr.outcomes import Continuous
 from jaxqr.studies import methods
 
 X, Y, TAU = oracles.small_problem()
@@ -76,3 +81,17 @@ def test_the_table_is_one_program_on_a_gpu(name):
     assert operations[0].count("stablehlo.while") <= 3  # the sweeps, and short loops that run once
     assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)", small)
     assert all("HIGHEST" in line for line in small.splitlines() if "stablehlo.dot_general" in line)
+
+
+def test_a_screened_fit_lowers_for_a_gpu(monkeypatch, x64):
+    monkeypatch.setattr(runner, "on_cpu", lambda: False)
+    columns = np.random.default_rng(0).normal(size=(3000, 12))
+    settings = Settings(np.array([0.2, 0.5]), priors.Lasso(), None, Continuous(), True, [], 4, 10, 10, 1, "auto", 0)
+    [(model, start)] = prepare(build("y ~ .", frame(columns, columns[:, 0] + np.arange(3000) % 7)), settings).batches
+    seed = np.zeros((2, 8), np.uint32)
+    program = jax.jit(lambda model, start: sweep.sweep(model, seed, sweep.init(model, seed, start)))
+    text = program.trace(model, start).lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)", text)

@@ -77,5 +77,12 @@ def test_products_and_the_solver(rows, columns, copies):
     value, sound = jax.jit(gaussian.solve)(gram, beta, beta[::-1])
     root = np.linalg.cholesky(gram[..., 0])
     np.testing.assert_allclose(value[:, 0], np.linalg.solve(root.T, np.linalg.solve(root, beta[:, 0]) + beta[::-1, 0]))
+    np.testing.assert_allclose(jax.jit(gaussian.covariance_root)(gram)[..., 0], np.linalg.inv(root.T), atol=1e-11)
     assert sound.all()
     assert not jax.jit(gaussian.solve)(np.ones_like(gram), beta, beta)[1].any()
+
+
+def test_sums_of_every_length():
+    values = np.random.default_rng(2).integers(99, size=(2600, 2))
+    for length in [*range(1, 300), 1091, 2600]:
+        np.testing.assert_array_equal(products.inner(values[:length], values[:length]), (values[:length] ** 2).sum(0))

@@ -88,6 +88,14 @@ def outer_gram(X: Array, weights: Array) -> Array:
     return jnp.moveaxis(einsum("lnp,lmp->lnm", once(X * weights), X), 0, -1)
 
 
+def with_row(values: Array, index: Array, row: Array) -> Array:
+    """The values with one row replaced: in place on a CPU, and by a select on a GPU, where that needs no launch."""
+    return lax.platform_dependent(
+        cpu=lambda: lax.dynamic_update_index_in_dim(values, row, index, 0),
+        default=lambda: jnp.where(jnp.arange(len(values))[:, None] == index, row, values),
+    )
+
+
 def short_loop(count: int, body: Callable[[Any, Any], Any], start: Any) -> Any:
     """`lax.fori_loop`, written out on a GPU if it is short, where each turn would cost launches."""
     if count > UNROLL:

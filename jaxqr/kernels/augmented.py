@@ -9,12 +9,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxqr.core.block import Block
 from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import gram, inner, once, outer_gram, times, total, transposed
+from jaxqr.core.products import gram, inner, once, outer_gram, times, total, transposed, with_row
 from jaxqr.core.variates import gig
 from jaxqr.kernels import groups
 from jaxqr.kernels.model import Model, State
@@ -90,9 +90,9 @@ class Regression(Block):
         precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny ** 0.5)  # a column of zeros
 
         def step(j: Array, beta: Array, errors: Array, move: Callable[..., Array]) -> tuple[Array, Array]:
-            old, column = beta[j], columns[j]
+            old, column = self.beta[j], columns[j]  # not from `beta`, so a GPU need not store that after each step
             mean = once(old + inner(column * self.o, errors) / precisions[j])
             new = once(move(old, mean, precisions[j]))
-            return lax.dynamic_update_index_in_dim(beta, new, j, 0), errors - column * (new - old)
+            return with_row(beta, j, new), errors - column * (new - old)
 
         return step

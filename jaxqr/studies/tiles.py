@@ -34,9 +34,15 @@ class Worker:
         self._generators = [runner.program(jax.vmap(functools.partial(_draw, study.seed, s))) for s in study.scenarios]
         quantiles = jax.jit(lambda tau: jnp.concatenate([law.quantile(tau) for law in study.errors.values()]))
         self._quantiles = runner.call(quantiles, levels) if study.errors else 0 * levels
+        self._recent = functools.lru_cache(2)(self._generate)  # the methods take each tile in turn
 
     def tile(self, scenario: int, lanes: np.ndarray, method: str = "") -> Tile:
-        """The data sets of some lanes."""
+        """The data sets of some lanes. Their arrays are read-only."""
+        study, (data, tau, seed) = self.study, self._recent(scenario, tuple(lanes.tolist()))
+        seed = seed ^ np.uint32(_number(method))
+        return Tile(study.scenarios[scenario], data, tau.copy(), seed, study.warmup, study.draws, study.precision)
+
+    def _generate(self, scenario: int, lanes: tuple[int, ...]) -> tuple[Data, np.ndarray, np.ndarray]:
         study = self.study
         replication, cell = np.divmod(lanes, len(study.cells))
         names, tau = (
@@ -45,8 +51,7 @@ class Worker:
         )
         lane = replication, names, tau, cell // len(study.tau), self._quantiles[cell]
         data, seed = runner.call(self._generators[scenario], *lane)
-        seed = seed ^ np.uint32(_number(method))
-        return Tile(study.scenarios[scenario], data, tau, seed, study.warmup, study.draws, study.precision)
+        return data, tau, seed
 
     def compute(self, scenario: int, method: str, number: int, width: int) -> dict[str, np.ndarray]:
         """Always a whole tile, so that more replications never change the lanes that exist."""

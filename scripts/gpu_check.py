@@ -33,7 +33,10 @@ def main():
         and subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=ROOT).returncode
     )
     print(f"device: {jax.devices()[0].device_kind}; jax {jax.__version__}")
-    (cold, _), (warm, summary) = timed_table(), timed_table()
+    with tempfile.TemporaryDirectory() as cache:  # or the second run would compile its data generator again
+        jax.config.update("jax_compilation_cache_dir", cache)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        (cold, _), (warm, summary) = timed_table(), timed_table()
     print(f"the sparse table: {cold:.1f} s with compilation, and {warm:.1f} s again")
 
     stored = pd.read_csv(ROOT / "experiments/results/sparse/summary.csv")

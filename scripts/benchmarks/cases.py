@@ -48,7 +48,7 @@ def all_cases():
     yield Case("sweep", "sample", "jaxqr", 20, 10, model="normal")
     yield from (Case("table", "table", tool, 20, 10) for tool in ("jaxqr", "MCMCquantreg"))
 
-    for n, p in (200, 2), (500, 5), (5000, 20), (100_000, 20):
+    for n, p in (20, 2), (200, 2), (500, 5), (5000, 20), (100_000, 20):
         for tau in 0.5, 0.1, 0.01:
             tools = ["jaxqr", "NUTS"] + ["MCMCquantreg"] * (n < 10_000 or tau == 0.5)
             yield from (Case("fit", "fit", tool, n, p, tau) for tool in tools)
@@ -59,8 +59,9 @@ def all_cases():
 
     for n, p in (200, 2), (5000, 20), (100_000, 20):
         yield from (Case("rq", "rq", tool, n, p) for tool in ("jaxqr", "quantreg", "statsmodels"))
-    for work, n, p in ("many", 20, 10), ("bootstrap", 200, 2), ("bootstrap", 1000, 10), ("bootstrap", 20_000, 4):
-        yield from (Case("rq", work, tool, n, p) for tool in ("jaxqr", "quantreg"))
+    yield from (Case("rq", "many", tool, 20, 10) for tool in ("jaxqr", "quantreg"))
+    for n, p in (30, 2), (200, 2), (1000, 10), (20_000, 4):
+        yield from (Case("rq", "bootstrap", tool, n, p) for tool in ("jaxqr", "quantreg"))
 
     yield from (Case("first", "first", tool, 235, 2) for tool in ("jaxqr", "NUTS"))
     for work in "predict", "summary", "sklearn", "command":

@@ -5,6 +5,7 @@ If those rows keep their sides, the small problem's optimum is the whole problem
 
 import numpy as np
 
+from jaxqr import runner
 from jaxqr.classical import batch
 from jaxqr.fitting import locate
 from jaxqr.kernels.model import Model
@@ -40,6 +41,7 @@ def near(
     """θ in each lane of `weights`, at one level. It starts with the `kept` rows of least margin."""
     theta, slopes = centre[:, None], np.where(y > X @ centre, tau[0], tau[0] - 1)
     for attempt in range(1, 64):
+        kept = min(kept + runner.spare(kept + len(centre)), len(y))  # real rows cost no more than padding
         rows = np.argpartition(margins, kept - 1)[:kept]
         far = slopes.copy()
         far[rows] = 0
@@ -57,7 +59,7 @@ def near(
         if not wrong.any() and not boxed:
             break
         if boxed or wrong.sum() > kept / 10 or attempt > 3:
-            kept = min(2 * kept, len(y))
+            kept *= 2
         if wrong.sum() < kept / 2:
             margins = np.where(wrong, 0, margins)
     return theta

@@ -75,7 +75,7 @@ def variables(side: Any, columns: Sequence[str] | None = None) -> dict[str, bool
         nodes = list(ast.walk(tree))
         calls = [node for node in nodes if isinstance(node, ast.Call)]
         code = [call.func for call in calls]
-        labels = [call.args[0] for call in calls if call.args and ast.unparse(call.func) == "C"]
+        labels = [call.args[0] for call in calls if call.args and ast.unparse(call.func) in ("C", "factor")]
         for node in nodes:
             if isinstance(node, ast.BitXor):
                 raise ValueError(f"write ** for a power in {ast.unparse(tree)}: there, ^ is Python's exclusive or")
@@ -93,10 +93,15 @@ def variables(side: Any, columns: Sequence[str] | None = None) -> dict[str, bool
     return found
 
 
+def columns_in(formula: str) -> dict[str, bool]:
+    """The columns that a formula names outright, each with whether it is only a label inside C() or factor()."""
+    parsed = parse(formula, ["\0"])
+    return {name: label for name, label in variables([*parsed.lhs, *parsed.rhs]).items() if name != "\0"}
+
+
 def names_in(formula: str) -> list[str]:
     """The columns that a formula names outright."""
-    parsed = parse(formula, ["\0"])
-    return [name for name in variables([*parsed.lhs, *parsed.rhs]) if name != "\0"]
+    return list(columns_in(formula))
 
 
 def require(name: Any, columns: Sequence[str], role: str = "column") -> None:

@@ -225,9 +225,12 @@ def test_a_misspelt_keyword(fit):
 
 @both
 def test_weights(fit):
-    for bad in -1, np.nan, np.inf:
+    for bad in -1, "heavy", np.inf:
         with pytest.raises(ValueError, match="weights column 'w'"):
-            fit("y ~ x", DATA.assign(w=np.where(DATA.index == 3, bad, 1)), weights="w")
+            fit("y ~ x", DATA.assign(w=[bad] + [1] * 299), weights="w")
+    with pytest.warns(JaxqrWarning, match="dropped 1 of 300 rows.*'w'"):
+        gap = fit("y ~ x", DATA.assign(w=[np.nan] + [1] * 299), weights="w")
+    assert_same_answer(gap, fit("y ~ x", DATA[1:]))
     padded = pd.concat([DATA.assign(w=7.0), pd.DataFrame({"x": [1, np.nan], "y": 1e6, "w": 0.0})])
     assert_same_answer(fit("y ~ .", padded, weights="w"), fit("y ~ x", DATA))
     tilted = DATA.assign(y=DATA.y + 3 * DATA.x * (DATA.index < 100), w=np.where(DATA.index < 100, 100, 1))

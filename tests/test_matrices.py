@@ -1,11 +1,10 @@
-"""The short cuts for plain numeric columns give what formulaic and the full cleaning give."""
+"""Designs have formulaic's columns and names, with or without the short cuts for plain numeric columns."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from formulaic import model_matrix
 
-from jaxqr.data import matrices
 from jaxqr.data.design import build
 
 NAMES = ["y", "x", "b", "a b", "a:b", "größe", "1", "log", "Intercept"]
@@ -15,15 +14,19 @@ DATA = pd.DataFrame(np.random.default_rng(0).integers(9, size=(12, len(NAMES))),
 @pytest.mark.parametrize(
     ("terms", "plain"),
     [(terms, True) for terms in ("x + b", "b + x - 1", "1", "x + 1 + x", "`a b` + größe", "log", "0 + Intercept")]
-    + [(terms, False) for terms in ("x*b", "`a:b`", "x + I(b)", "2:x")],
+    + [(terms, True) for terms in ("x*b", "`a:b`", "x + I(b)", "{x + 1}", "(x + b + log)**2", "exp(`a b`/9)", "x - 0")]
+    + [(terms, False) for terms in ("2:x", "g*x", "0 + g:h", "g/x", "x %in% g", "(g + h + x)^3 - g:h", "-1 + g + h")]
+    + [(terms, False) for terms in ("C(g, Treatment('v'))", "C(h, contr.sum):x", "bs(x, df=4):g", "poly(x, 2) + I(g)")]
+    + [(terms, False) for terms in ("C(g, levels=['v', 'u'])", "0 + cr(x, df=3)", "(g + x):(g + x)", "C(x > 3)")],
 )
 def test_designs_match_formulaics(terms, plain):
-    design, wanted = build(f"y ~ {terms}", DATA), model_matrix(terms, DATA.astype(float))
-    assert isinstance(design.spec, matrices.Plain) == plain
+    data = DATA.astype(float).assign(g=list("uv" * 6), h=list("pqr" * 4))
+    design, wanted = build(f"y ~ {terms}", data), model_matrix(terms, data)
+    assert (design.spec.coding is None) == plain
     assert design.terms == list(wanted.columns)
-    assert design.spec.term_indices == wanted.model_spec.term_indices
+    assert list(design.spec.term_indices.values()) == list(wanted.model_spec.term_indices.values())
     np.testing.assert_array_equal(design.X, wanted)
-    np.testing.assert_array_equal(design.matrix(DATA[::-1]), wanted[::-1])
+    np.testing.assert_array_equal(design.matrix(data[::-1]), wanted[::-1])
 
 
 def test_arrays_and_lists_give_the_same_frame():

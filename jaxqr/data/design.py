@@ -2,44 +2,65 @@
 
 import dataclasses
 import functools
-import math
+import numbers
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.data import formulas, frames, matrices
+from jaxqr.data import expressions, formulas, frames, matrices
 from jaxqr.data.basis import Basis
+from jaxqr.data.binding import Binder
+from jaxqr.data.derived import TOLERANCE, Derived, Fields, spread_rows
+from jaxqr.data.expressions import Node, Use
+from jaxqr.data.formulas import Formula
+from jaxqr.data.matrices import Spec
+from jaxqr.data.terms import Factor, degree
 
 
 @dataclasses.dataclass
 class Design:
-    """The rows that a fit uses. `frame` and the names are enough to build it again."""
+    """The rows that a fit uses."""
 
-    formula: str
+    parsed: Formula
     frame: pd.DataFrame
+    row_names: pd.Index  # the rows' labels in the user's data, or their positions if it has none
     roles: dict[str, str]  # the columns that hold "weights", "cluster" and "group"
-    predictors: dict[str, bool]  # as from `formulas.variables`
+    derived: dict[str, Fields]  # the expressions that `frame` holds as columns
     X: np.ndarray
-    y: np.ndarray
-    spec: Any
-    response_spec: Any
+    y: np.ndarray  # the response minus the offset
+    offset: np.ndarray | None
+    spec: Spec
+    response_spec: Spec
+    offset_spec: Spec
 
-    @functools.cached_property
+    @property
+    def formula(self) -> str:
+        """The formula as it was written."""
+        return self.parsed.text
+
+    @property
     def terms(self) -> list[str]:
         """The coefficients' names."""
-        return list(self.spec.column_names)
+        return self.spec.column_names
 
     @property
     def response(self) -> str:
         """The response's name."""
-        return str(self.response_spec.column_names[0])
+        return self.response_spec.column_names[0]
 
     @property
     def intercept(self) -> bool:
         """Whether the first column is the intercept."""
-        return bool(self.spec.terms[0].degree == 0)
+        return degree(self.spec.terms[0]) == 0
+
+    @property
+    def predictors(self) -> dict[str, bool]:
+        """The columns that a prediction needs, each with whether it is only a label."""
+        return {name: use.label for name, use in (self.offset_spec.uses | self.spec.uses).items()}
 
     @functools.cached_property
     def basis(self) -> Basis:
@@ -68,7 +89,7 @@ class Design:
 
     def columns_of(self, names: Any, argument: str) -> list[int]:
         """The positions of named coefficients, or of all that a named term has."""
-        known = {str(term): list(columns) for term, columns in self.spec.term_indices.items()}
+        known = self.spec.term_indices
         known |= {name: [column] for column, name in enumerate(self.terms)}
         names = [names] if isinstance(names, str) else list(names)
         for name in names:
@@ -77,96 +98,151 @@ class Design:
 
     def matrix(self, new: Any) -> np.ndarray:
         """The design matrix for new data, with NaN in the rows that lack a value."""
-        return self._evaluate(self.spec, self.predictors, new)
+        return self._evaluate(self.spec, self.X, new)
 
-    def observed(self, new: Any) -> np.ndarray:
-        """The response in new data."""
-        used = formulas.variables(self.response_spec.formula, list(self.frame))
-        return self._evaluate(self.response_spec, used, new)[:, 0]
+    def offset_in(self, new: Any) -> np.ndarray:
+        """The offset in new data, as one column, or zero if there is none."""
+        if self.offset is None:
+            return np.zeros((1, 1))
+        return self._evaluate(self.offset_spec, self.offset, new).sum(1, keepdims=True)
 
-    def _evaluate(self, spec: Any, used: dict[str, bool], new: Any) -> np.ndarray:
-        available = frames.names(new)
-        for name in used:
-            formulas.require(name, available)
-        if isinstance(spec, matrices.Plain) and (floats := frames.as_floats(new, used)) is not None:
+    def observed(self, new: Any = None) -> np.ndarray:
+        """The response, with nothing subtracted, in new data or in the fitted rows."""
+        fitted = self.y if self.offset is None else matrices.again(self.response_spec, self.frame)[:, 0]
+        return fitted if new is None else self._evaluate(self.response_spec, fitted, new)[:, 0]
+
+    def _evaluate(self, spec: Spec, fitted: np.ndarray, new: Any) -> np.ndarray:
+        table, used = frames.Table(new), spec.uses
+        for name in sorted(used.keys() - set(table.names)):
+            if any(name == text or name.startswith(f"{text}[") for text in self.derived):
+                raise ValueError(
+                    f"the fit cannot compute {name} from a new row alone: "
+                    f"give it as a column named {name!r}, as with new[{name!r}] = ..."
+                )
+            frames.require(name, table.names)
+        if spec.unproven:
+            self._refuse_changed_functions(spec, fitted)
+        if self._all_floats and (floats := table.floats(used)) is not None:
             return matrices.again(spec, floats)
-        frame = frames.select(new, used or available[:1])
-        complete = frame[list(used)].notna().all(axis=1).to_numpy()
+        frame = table.select(used or table.names[:1])
+        complete = expressions.complete(frame, used)
         X = np.full((len(frame), len(spec.column_names)), np.nan)
         if complete.any():
-            frame = frame if complete.all() else frame[complete]
-            columns = {name: frames.like(frame[name], self.frame[name], label) for name, label in used.items()}
-            X[complete] = matrices.finite(matrices.again(spec, pd.DataFrame(columns, frame.index, copy=False)), spec)
+            frame = frame if complete.all() else frame[complete].reset_index(drop=True)
+            columns = {name: frames.like(frame[name], self.frame[name], u.label, u.free) for name, u in used.items()}
+            X[complete] = matrices.again(spec, pd.DataFrame(columns, frame.index, copy=False))
         return X
+
+    @functools.cached_property
+    def _all_floats(self) -> bool:
+        return all(self.frame[name].dtype == float for name in [*self.predictors, *self.response_spec.uses])
+
+    def _refuse_changed_functions(self, spec: Spec, fitted: np.ndarray) -> None:
+        """A function of the user's may read a variable that has changed since the fit, as in a loop."""
+        if not any(getattr(node, "own", False) for root in spec.unproven for node in expressions.walk(root)):
+            return
+        rows = spread_rows(len(fitted))
+        now = matrices.again(spec, self.frame.iloc[rows].reset_index(drop=True))
+        if not np.allclose(now if fitted.ndim > 1 else now.sum(1), fitted[rows], TOLERANCE, TOLERANCE**2):
+            names = checks.listed(node.text for node in spec.unproven)
+            raise ValueError(f"{names} no longer gives the values that were fitted: pass what it reads as arguments")
 
 
 def build(formula: str, data: Any, **roles: str | None) -> Design:
     """Check the data, drop the rows that cannot be used, and evaluate the formula."""
-    available = frames.names(data)
-    named = {role: name for role, name in roles.items() if name is not None}
+    table = frames.Table(data)
+    named = {role: _column_name(name, table, role) for role, name in roles.items() if name is not None}
+    parsed, derived = formulas.parse(formula, table.names, list(named.values())), Derived(table)
+    binder = Binder(table.names, derived)
+    nodes = {factor: derived.lift(binder.bind(factor)) for factor in parsed.factors}
+    used = expressions.uses(list(nodes.values()))
     for role, name in named.items():
-        formulas.require(name, available, role)
-    parsed = formulas.parse(formula, [name for name in available if name not in named.values()])
-    predictors = formulas.variables(parsed.rhs, available)
-    used = {name: role != "weights" for role, name in named.items()}
-    used |= predictors | dict.fromkeys(formulas.variables(parsed.lhs, available), False)
+        used[name] = Use(role != "weights" and (name not in used or used[name].label))
+    used = {name: used[name] for name in [*table.names, *derived.columns] if name in used}
 
-    used = {name: used[name] for name in available if name in used}
-    frame = None if named or any(used.values()) else frames.as_floats(data, used)
+    frame = None if named or derived.columns or any(use.label for use in used.values()) else table.floats(used)
     if frame is None or len(frame) < 2:
-        frame = _cleaned(data, used, named)
-    _check_size(parsed.rhs, frame)
+        frame = _cleaned(derived.select(used), used, named)
+    row_names = frame.index if table.index is None else table.index
+    if len(frame) < len(row_names):
+        row_names = row_names[frame.index]
+    frame.index = pd.RangeIndex(len(frame))
 
-    (y, response), (X, spec) = matrices.first(parsed.lhs, frame), matrices.first(parsed.rhs, frame)
-    if y.shape[1] != 1 or response.factor_contrasts:
+    design = assemble(parsed, nodes, frame, named, derived.fields, row_names)
+    for factors, complaint in parsed.nestings:
+        if factors <= design.spec.numeric and not any(frame.dtypes.get(f.name) == "bool" for f in factors):
+            raise ValueError(complaint)
+    if len(set(design.terms)) < len(design.terms):
+        name = Counter(design.terms).most_common(1)[0][0]
+        raise ValueError(f"two coefficients would both be named {name!r}: rename the column")
+    return design
+
+
+def assemble(
+    parsed: Formula,
+    nodes: Mapping[Factor, Node],
+    frame: pd.DataFrame,
+    roles: dict[str, str],
+    derived: dict[str, Fields],
+    row_names: pd.Index,
+) -> Design:
+    """Evaluate the formula on rows that are already clean."""
+    y, response = matrices.first([(parsed.response,)], nodes, frame)
+    if y.shape[1] != 1 or response.levels or (response.coding and response.coding.factor_contrasts):
         raise ValueError(
-            f"the response {parsed.lhs} must be one column of numbers; for a yes/no column write I(y == 'yes')"
+            f"the response {parsed.response.name} must be one column of numbers; "
+            "for a yes/no column write I(y == 'yes')"
         )
+    offsets, offset_spec = matrices.first([(factor,) for factor in parsed.offsets], nodes, frame)
+    if others := [factor.name for factor in parsed.offsets if factor not in offset_spec.numeric]:
+        raise ValueError(f"{others[0]} must be one column of numbers")
+    X, spec = matrices.first(parsed.terms, nodes, frame)
     if not X.shape[1]:
-        raise ValueError(f"the formula {formula!r} has no coefficients")
-    X, y = matrices.finite(X, spec), matrices.finite(y, response)[:, 0]
-    return Design(formula, frame, named, predictors, X, y, spec, response)
+        raise ValueError(f"the formula {parsed.text!r} has no coefficients")
+    offset = offsets.sum(1) if parsed.offsets else None
+    y = y[:, 0] if offset is None else y[:, 0] - offset
+    return Design(parsed, frame, row_names, roles, derived, X, y, offset, spec, response, offset_spec)
 
 
-def _cleaned(data: Any, used: dict[str, bool], named: dict[str, str]) -> pd.DataFrame:
-    """The usable rows, as floats and categories. `used` says which columns are labels."""
-    chosen = frames.select(data, used)
-    for name, column in chosen.items():  # before rows are dropped, since one may hold the text that spoils a column
-        if not used[name] and name != named.get("weights"):
-            frames.refuse_disguised(column)
-    frame = _usable_rows(chosen, named.get("weights"))
-    frame = pd.DataFrame({name: frames.clean(column, used[name]) for name, column in frame.items()}, copy=False)
+def _column_name(name: object, table: frames.Table, role: str) -> str:
+    if isinstance(name, bool) or not isinstance(name, str | numbers.Integral):
+        raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}")
+    frames.require(str(name), table.names, role)
+    return str(name)
+
+
+def _cleaned(frame: pd.DataFrame, used: dict[str, Use], named: dict[str, str]) -> pd.DataFrame:
+    """The usable rows, as numbers and categories, indexed by their positions."""
+    for name, use in used.items():  # before rows are dropped, since one may hold the text that spoils a column
+        if not (use.label or use.free or name == named.get("weights")):
+            frames.refuse_disguised(frame[name])
+    frame = _usable_rows(frame, used, named.get("weights"))
+    frame = pd.DataFrame({name: frames.clean(frame[name], use.label) for name, use in used.items()}, copy=False)
+    labels = {name for role, name in named.items() if role != "weights"}
+    for name, use in used.items():
+        frames.check(frame[name])
+        if use.label or name in labels:
+            frames.refuse_rounded_labels(frame[name])
     for role in named.keys() - {"weights"}:
         if frame[named[role]].nunique() < 2:
             raise ValueError(f"{role} column {named[role]!r} must hold at least two different values")
     return frame
 
 
-def _usable_rows(frame: pd.DataFrame, weights: str | None) -> pd.DataFrame:
+def _usable_rows(frame: pd.DataFrame, used: dict[str, Use], weights: str | None) -> pd.DataFrame:
     if weights is not None:
         values = pd.to_numeric(frame[weights], errors="coerce").to_numpy(float, na_value=np.nan)
-        if (bad := ~(np.isfinite(values) & (values >= 0))).any():
+        if (bad := ~(np.isfinite(values) & (values >= 0)) & frame[weights].notna()).any():
             value = frame[weights][bad].iloc[0]
             raise ValueError(f"weights column {weights!r} must hold numbers that are not negative, not {value}")
-        frame = frame[values > 0]
-    missing = frame.isna()
-    incomplete = missing.any(axis=1)
-    where = checks.listed(repr(name) for name in frame if missing[name].any()) if incomplete.any() else ""
-    if len(frame) - incomplete.sum() < 2:
-        reason = f", because of missing values in {where}" if where else ""
-        raise ValueError(f"the data have {len(frame) - incomplete.sum()} usable rows{reason}; a fit needs at least 2")
-    if where:
-        checks.warn(f"dropped {incomplete.sum()} of {len(frame)} rows, which have missing values in {where}")
-        frame = frame[~incomplete]
-    return frame.reset_index(drop=True)
-
-
-def _check_size(terms: Any, frame: pd.DataFrame) -> None:
-    """Refuse, before building it, a matrix that many categories would make too large."""
-    if all(dtype == "float64" for dtype in frame.dtypes) and "C(" not in str(terms):
-        return
-    columns = 0
-    for term in terms:
-        used = formulas.variables([term], list(frame))
-        columns += math.prod(frame[name].nunique() for name in used if used[name] or frame[name].dtype == "category")
-    checks.memory(5 * len(frame) * columns, f"a design of {len(frame):,} rows and about {columns:,} columns")
+        frame = frame[values != 0]
+    complete = expressions.complete(frame, used)
+    gaps = [] if complete.all() else [name for name, use in used.items() if not use.optional and frame[name].hasnans]
+    where = checks.listed(map(repr, gaps))
+    if complete.sum() < 2:
+        reason = f", because of missing values in {where}" if gaps else ""
+        raise ValueError(f"the data have {complete.sum()} usable rows{reason}; a fit needs at least 2")
+    if gaps:
+        checks.warn(f"dropped {(~complete).sum()} of {len(frame)} rows, which have missing values in {where}")
+        frame = frame[complete]
+    return frame

@@ -1,102 +1,65 @@
-"""Reading a formula without evaluating it: the columns it uses, and whether it could run other code."""
+"""Reading a formula without evaluating it: its parts, the columns it names, and whether it could run other code."""
 
 import ast
-import builtins
 import contextlib
-import difflib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
-from formulaic import Formula
+import pandas as pd
 from formulaic.errors import FormulaicError
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
 
-from jaxqr.checks import listed
+from jaxqr.data import terms, transforms
+from jaxqr.data.binding import Binder
+from jaxqr.data.terms import INTERCEPT, Factor, Term
 
-CONTEXT = {"exp10": lambda x: 10.0**x, "sqrt": np.sqrt}  # formulaic's own exp10 is x**10
-_KNOWN = {*TRANSFORMS, *CONTEXT, *dir(builtins)}
-_FUNCTIONS = "C I Q bs cc cr cs poly scale center standardize log log2 log10 exp exp2 exp10 sqrt abs"
-_NUMPY = "log log2 log10 log1p exp expm1 sqrt cbrt square abs sign sin cos tan tanh arcsinh floor ceil round"
-_SAFE = {
-    *_FUNCTIONS.split(),
-    *(f"np.{name}" for name in [*_NUMPY.split(), "minimum", "maximum", "clip", "where", "power", "pi"]),
-    *(f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly", "SAS")),
-    *("Treatment", "Sum", "Helmert", "Diff", "Poly"),
-}
-_PLAIN = ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.keyword, ast.Load
-_OPERATORS = ast.operator, ast.unaryop, ast.cmpop
+_TYPES = "int", "float", "str", "bool"  # as in x.astype(int)
+
+
+@dataclasses.dataclass(frozen=True)
+class Formula:
+    """A formula's parts. Terms that are not columns of the design matrix, as offsets are not, get a field each."""
+
+    text: str
+    response: Factor
+    terms: Sequence[Term]
+    offsets: Sequence[Factor] = ()
+    nestings: Sequence[tuple[set[Factor], str]] = ()  # as in `terms.Reader`
+    columns: Sequence[str] = ()  # those of the data, if a `.` makes the terms depend on them
+    grammar: int = 2  # the format of saved fits whose rules it was read by
+
+    @functools.cached_property
+    def factors(self) -> list[Factor]:
+        """All that has to be evaluated."""
+        in_terms = (factor for term in self.terms for factor in term if factor.kind != "number")
+        return list(dict.fromkeys([self.response, *in_terms, *self.offsets]))
+
+
+def parse(formula: str, columns: Sequence[str], taken: Sequence[str] = ()) -> Formula:
+    """The formula, with `.` standing for the columns that are neither `taken` nor in the response."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
+    with reading(formula):
+        return _parse(formula, tuple(columns), tuple(taken))
 
 
 @contextlib.contextmanager
-def repeatable(formula: Any) -> Iterator[None]:
-    """Keep formulaic's aliases for quoted names the same on each use, and NumPy's global generator as it was.
-
-    formulaic draws some aliases at random, and would then fit a transform such as scale() again on new data.
-    """
-    if "`" not in str(formula):
-        yield
-        return
-    state = np.random.get_state()
-    np.random.seed(0)
+def reading(formula: str) -> Iterator[None]:
+    """Report a fault of syntax as a fault in the formula."""
     try:
         yield
-    finally:
-        np.random.set_state(state)
-
-
-def parse(formula: str, columns: Sequence[str]) -> Any:
-    """The formula with `.` standing for the given columns."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
-    return _parse(formula, tuple(columns))
-
-
-@functools.lru_cache(16)  # loops fit one formula many times
-def _parse(formula: str, columns: tuple[str, ...]) -> Any:
-    try:
-        with repeatable(formula):
-            parsed: Any = Formula(formula, _context={"__formulaic_variables_available__": columns})
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"cannot read the formula {formula!r}: {str(error).splitlines()[0]}") from None
-    sides = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not all(side is not None and not isinstance(side, tuple) and len(side) for side in sides):
-        hint = "; give random intercepts as group=" if "|" in formula else ""
-        raise ValueError(f"the formula must have the form 'response ~ terms', not {formula!r}{hint}")
-    return parsed
-
-
-def variables(side: Any, columns: Sequence[str] | None = None) -> dict[str, bool]:
-    """The columns that some terms read, each with whether it only ever stands directly inside C()."""
-    found: dict[str, bool] = {}
-    for tree, aliases in _expressions(side):
-        nodes = list(ast.walk(tree))
-        calls = [node for node in nodes if isinstance(node, ast.Call)]
-        code = [call.func for call in calls]
-        labels = [call.args[0] for call in calls if call.args and ast.unparse(call.func) in ("C", "factor")]
-        for node in nodes:
-            if isinstance(node, ast.BitXor):
-                raise ValueError(f"write ** for a power in {ast.unparse(tree)}: there, ^ is Python's exclusive or")
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Q" and node.args:
-                name = str(getattr(node.args[0], "value", ""))
-            elif isinstance(node, ast.Name) and node not in code:
-                name = aliases.get(node.id, node.id)
-                if node is not tree and name in _KNOWN and name not in (columns or ()):
-                    continue
-            else:
-                continue
-            if columns is not None:
-                require(name, columns)
-            found[name] = found.get(name, True) and node in labels
-    return found
+    except (FormulaicError, SyntaxError, RecursionError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]
+        raise ValueError(f"cannot read the formula {formula!r}: {reason}") from None
 
 
 def columns_in(formula: str) -> dict[str, bool]:
     """The columns that a formula names outright, each with whether it is only a label inside C() or factor()."""
-    parsed = parse(formula, ["\0"])
-    return {name: label for name, label in variables([*parsed.lhs, *parsed.rhs]).items() if name != "\0"}
+    found: dict[str, bool] = {}
+    for factor in parse(formula, ()).factors:
+        for name, label in [(factor.name, False)] if factor.kind == "column" else names_read(factor.tree):
+            found[name] = found.get(name, True) and label
+    return found
 
 
 def names_in(formula: str) -> list[str]:
@@ -104,52 +67,69 @@ def names_in(formula: str) -> list[str]:
     return list(columns_in(formula))
 
 
-def require(name: Any, columns: Sequence[str], role: str = "column") -> None:
-    """Refuse a name that is not a column."""
-    if not isinstance(name, str):
-        raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}")
-    if name not in columns:
-        close = difflib.get_close_matches(name, columns, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(columns)}"
-        if any(name in column and not column.isidentifier() for column in close):
-            hint += " Put such a name between backticks."
-        raise ValueError(f"{role} {name!r} is not in the data: {hint}")
+def names_read(tree: ast.AST, columns: Sequence[str] = (), label: bool = False) -> Iterator[tuple[str, bool]]:
+    """The names in an expression that look like columns, each with whether it stands directly inside C()."""
+    name = transforms.dotted_name(tree)
+    if name is not None and name in columns:
+        yield name, label
+    elif isinstance(tree, ast.Call):
+        function = transforms.dotted_name(tree.func)
+        if function == "Q" and tree.args and isinstance(tree.args[0], ast.Constant):
+            yield str(tree.args[0].value), label
+        if isinstance(tree.func, ast.Attribute):
+            yield from names_read(tree.func.value, columns)
+        for place, argument in enumerate([*tree.args, *tree.keywords]):
+            yield from names_read(argument, columns, place == 0 and function in transforms.LABELLING)
+    elif name is None or (isinstance(tree, ast.Attribute) and hasattr(pd.Series, tree.attr)):
+        for child in ast.iter_child_nodes(tree):
+            yield from names_read(child, columns)
+    elif name.split(".")[0] not in transforms.LIBRARIES and name not in (*transforms.CONSTANTS, *_TYPES):
+        yield name, label
 
 
 def refuse_code(formula: str, columns: Sequence[str], advice: str) -> None:
     """Allow only arithmetic, columns and known transforms, for a formula that came from a file."""
-
-    def harmless(node: ast.AST, aliases: dict[str, str]) -> bool:
-        if isinstance(node, ast.Name):
-            return aliases.get(node.id, node.id) in columns or node.id in _SAFE
-        if isinstance(node, ast.Attribute):
-            return ast.unparse(node) in _SAFE
-        if isinstance(node, ast.Constant):  # formulaic pastes the text of some calls into new code
-            return not set(ast.unparse(node)) & set('"\\`')
-        if isinstance(node, ast.Call):
-            plain = ast.unparse(node.func) in _SAFE
-        else:
-            plain = isinstance(node, _PLAIN + _OPERATORS) and not _huge(node)
-        return plain and all(harmless(child, aliases) for child in ast.iter_child_nodes(node))
-
-    parsed = parse(formula, columns)
-    for tree, aliases in _expressions([*parsed.lhs, *parsed.rhs]):
-        if not harmless(tree, aliases):
-            raise ValueError(f"the formula's {ast.unparse(tree)} could run code: {advice}")
+    binder = Binder([str(name) for name in columns], distrust=advice)
+    for factor in parse(formula, [str(name) for name in columns]).factors:
+        binder.bind(factor)
 
 
-def _huge(node: ast.AST) -> bool:
-    """Whether Python would compute a power of two constants, which can take for ever."""
-    grows = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow | ast.LShift)
-    return grows and not any(isinstance(part, ast.Name) for part in ast.walk(node))
+@functools.lru_cache(16)  # loops fit one formula many times
+def _parse(formula: str, columns: tuple[str, ...], taken: tuple[str, ...]) -> Formula:
+    sides = terms.sides(formula)
+    if len(sides) != 2 or not all(sides):
+        raise ValueError(f"the formula must have the form 'response ~ terms', not {formula!r}")
+    response = _response(sides[0])
+    left_out = {*taken, *(name for name, _ in names_read(response.tree, columns))}
+    reader = terms.Reader(sides[1], columns or None, [name for name in columns if name not in left_out])
+    ordinary, offsets = [], []
+    for term in reader.read():
+        match term:
+            case [Factor(tree=ast.Call(func=ast.Name("offset"), args=[argument], keywords=[]))]:
+                offsets.append(dataclasses.replace(term[0], tree=argument))
+            case _:
+                ordinary.append(term)
+    if INTERCEPT in ordinary:
+        centred = {term[0]: _centred(term[0]) for term in ordinary if len(term) == 1}
+        ordinary = [tuple(centred.get(factor, factor) for factor in term) for term in ordinary]
+    return Formula(formula, response, ordinary, offsets, reader.nestings, columns if reader.dotted else ())
 
 
-def _expressions(terms: Any) -> Iterator[tuple[ast.expr, dict[str, str]]]:
-    for factor in dict.fromkeys(factor for term in terms for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            yield ast.Name("column"), {"column": factor.expr}
-        elif factor.eval_method.value == "python":
-            aliases: dict[str, str] = {}
-            with repeatable(factor.expr):
-                code = sanitize_variable_names(factor.expr, {}, aliases)
-            yield ast.parse(code, mode="eval").body, aliases
+def _response(text: str) -> Factor:
+    """The left side is one Python expression, so y - z is a difference."""
+    first, *others = terms.tokens(text)
+    if others or first.factor is None:
+        return Factor.code(text)
+    if first.factor.kind == "number":
+        raise ValueError(f"the response {text} is a number: write `{text}` for a column so named")
+    return first.factor
+
+
+def _centred(factor: Factor) -> Factor:
+    """These splines' columns sum to one, as the intercept does, unless they are constrained."""
+    match factor.tree:
+        case ast.Call(ast.Name("cr" | "cs" | "cc") as spline, args, keywords):
+            if all(keyword.arg != "constraints" for keyword in keywords):
+                centre = ast.keyword("constraints", ast.Constant("center"))
+                return dataclasses.replace(factor, tree=ast.Call(spline, args, [*keywords, centre]))
+    return factor

@@ -1,6 +1,7 @@
-"""Columns of pandas and polars frames and of dicts, reduced to floats and categories."""
+"""Columns of pandas and polars frames, Arrow tables and dicts, reduced to numbers and categories."""
 
-from collections.abc import Iterable, Mapping
+import difflib
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,96 +9,174 @@ import pandas as pd
 
 from jaxqr.checks import listed, warn
 
+EXACT = 2.0**53  # floats hold every whole number below this
+NUMERIC_KINDS = "integer", "floating", "mixed-integer-float", "decimal", "boolean"
 _NUMBER = r"\s*[-+−(<>]?\s*[$€£]?\s*[.,]?\d[\d.,'’\s\u00a0\u202f]*(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*"
 _DATE = r"\s*\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?"
 _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"
 
 
-def names(data: Any) -> list[str]:
-    """The column names."""
-    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
-        raise TypeError(f"data must be a pandas or polars frame or a dict of arrays, not {type(data).__name__}")
-    return [name for name in (data if isinstance(data, Mapping) else data.columns) if isinstance(name, str)]
+class Table:
+    """The user's data, whose columns are read on demand and matched by position. Numbered columns get text names."""
 
+    def __init__(self, data: Any) -> None:
+        if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+            raise TypeError(
+                f"data must be a pandas or polars frame, an Arrow table or a dict of arrays, not {type(data).__name__}"
+            )
+        arrow = hasattr(type(data), "column_names")
+        keys = list(data if isinstance(data, Mapping) else data.column_names if arrow else data.columns)
+        self.names = [str(key) for key in keys]
+        self.index = data.index if isinstance(data, pd.DataFrame) else None
+        self._data, self._keys = data, dict(zip(self.names, keys, strict=True))
 
-def as_floats(data: Any, wanted: Iterable[str]) -> pd.DataFrame | None:
-    """The wanted columns at once, if all are finite NumPy numbers of one length, and so need no cleaning."""
-    columns = {name: data[name] for name in wanted}
-    for values in columns.values():
-        dtype = getattr(values, "dtype", None)
-        if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu" or values.ndim != 1 or np.ma.isMA(values):
+    def floats(self, wanted: Iterable[str]) -> pd.DataFrame | None:
+        """The wanted columns at once, if all are NumPy numbers of one length that need no cleaning."""
+        columns = {name: self._values(name) for name in wanted}
+        for values in columns.values():
+            dtype = getattr(values, "dtype", None)
+            if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu" or values.ndim != 1 or np.ma.isMA(values):
+                return None
+        if len({len(values) for values in columns.values()}) != 1:
             return None
-    if len({len(values) for values in columns.values()}) != 1:
-        return None
-    block = np.array([np.asarray(values) for values in columns.values()], float)
-    return pd.DataFrame(block.T, columns=list(columns), copy=False) if np.isfinite(block).all() else None
+        block = np.array([np.asarray(values) for values in columns.values()], float)
+        ordinary = block.size and block.min() > -EXACT and block.max() < EXACT  # false for NaN too
+        return pd.DataFrame(block.T, columns=list(columns), copy=False) if ordinary else None
 
+    def select(self, wanted: Iterable[str]) -> pd.DataFrame:
+        """The wanted columns."""
+        columns = {name: as_series(self._values(name), name) for name in wanted}
+        lengths = {len(column): name for name, column in columns.items()}
+        if len(lengths) > 1:
+            raise ValueError("columns differ in length: " + ", ".join(f"{v!r} has {n}" for n, v in lengths.items()))
+        return pd.DataFrame(columns, copy=False)
 
-def select(data: Any, wanted: Iterable[str]) -> pd.DataFrame:
-    """The wanted columns, matched by position and not by index."""
-    columns, available = {}, names(data)
-    for name in wanted:
-        if available.count(name) > 1:
+    def _values(self, name: str) -> Any:
+        if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"the data have more than one column named {name!r}")
-        values = data[name]
-        if isinstance(values, pd.Series | pd.Categorical):
-            column = pd.Series(values).reset_index(drop=True)
-        elif np.ndim(array := values if np.ma.isMaskedArray(values) else np.asarray(values)) > 1:
-            raise ValueError(f"column {name!r} must have one dimension, not shape {array.shape}")
-        else:
-            column = pd.Series(values if isinstance(values, list) else np.atleast_1d(array))
-            if (order := getattr(getattr(values, "dtype", None), "categories", None)) is not None:
-                column = column.astype(pd.CategoricalDtype(list(order))) if hasattr(order, "to_list") else column
-        columns[name] = column
-    lengths = {len(column): name for name, column in columns.items()}
-    if len(lengths) > 1:
-        raise ValueError("columns differ in length: " + ", ".join(f"{name!r} has {n}" for n, name in lengths.items()))
-    return pd.DataFrame(columns, copy=False)
+        return self._data[self._keys[name]]
+
+
+def require(name: str, columns: Collection[str], role: str = "column") -> None:
+    """Refuse a name that is not a column."""
+    if name not in columns:
+        raise absent(name, columns, role)
+
+
+def absent(name: str, columns: Collection[str], role: str = "column") -> ValueError:
+    """The error for a name that is not a column."""
+    close = difflib.get_close_matches(name, columns, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(columns)}"
+    if any(name in column and not column.isidentifier() for column in close):
+        hint += " Put such a name between backticks."
+    return ValueError(f"{role} {name!r} is not in the data: {hint}")
+
+
+def as_series(values: Any, name: str) -> pd.Series:
+    """A column of any library, with its rows numbered. Whole numbers keep every digit, also beside missing values."""
+    if type(values).__module__.startswith("pyarrow"):
+        values = values.to_pandas(integer_object_nulls=True)
+    if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
+        return pd.Series(values).reset_index(drop=True)
+    if np.ndim(array := values if np.ma.isMaskedArray(values) else np.asarray(values)) > 1:
+        raise ValueError(f"column {name!r} must have one dimension, not shape {array.shape}")
+    column = pd.Series(values if isinstance(values, list) else np.atleast_1d(array))
+    if column.dtype == float and _too_long(column):
+        return pd.Series(values.tolist() if isinstance(values, np.ndarray) else list(values), dtype=object)
+    order: Any = getattr(getattr(values, "dtype", None), "categories", None)
+    if hasattr(order, "to_list"):  # polars' Enum
+        return column.astype(pd.CategoricalDtype(list(order)))
+    return column
 
 
 def clean(column: pd.Series, label: bool) -> pd.Series:
-    """A column without missing values, as floats or categories. A `label` may be anything."""
-    name, kind = column.name, pd.api.types.infer_dtype(column)
-    if kind == "integer" and label:
-        return column.astype("int64")
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean") and not (
-        label and kind == "boolean"
-    ):
-        column = column.astype("float64")
-        if np.isinf(column.to_numpy()).any():
-            raise ValueError(f"column {name!r} holds infinite values")
-        return column
+    """A column as floats, truths or categories. Labels, and numbers too long for floats, stay whole numbers."""
+    name, kind, gaps = column.name, pd.api.types.infer_dtype(column), column.hasnans
+    if gaps and column.dtype == object:
+        kind = pd.api.types.infer_dtype(column.dropna())
+    if kind == "integer" and (label or _too_long(column)):
+        if max(-int(column.min()), int(column.max())) < 2**63:
+            return column.astype("Int64" if gaps else "int64")
+        if label:
+            return column.astype(object).map(str, na_action="ignore").astype("category")
+    if kind == "boolean" and not label and not gaps:
+        return column.astype(bool)
+    if kind in NUMERIC_KINDS and not (label and kind == "boolean"):
+        return pd.Series(column.to_numpy(float, na_value=np.nan), column.index, name=name)
     if not label and kind in _TIMES:
         raise ValueError(_dates(name))
     if kind == "complex":
         raise ValueError(f"column {name!r} holds complex numbers")
-    categories = as_categories(column)
-    if kind == "string":
-        _doubt_spellings(name, categories.cat.categories)
-    return categories
+    return as_categories(column)
+
+
+def check(column: pd.Series) -> None:
+    """Refuse or doubt what a clean column holds."""
+    if column.dtype == "category" and column.cat.categories.inferred_type == "string":
+        _doubt_spellings(column.name, column.cat.categories)
+    if column.dtype == float and np.isinf(column.to_numpy()).any():
+        raise ValueError(f"column {column.name!r} holds infinite values")
+
+
+def refuse_rounded_labels(column: pd.Series) -> None:
+    """Refuse identifiers that have been through floats, in which different ones may have become the same."""
+    if column.dtype == float and _too_long(column):
+        raise ValueError(
+            f"column {column.name!r} holds labels as floats, which have lost the last digits of numbers "
+            f"such as {column.abs().max():.0f}: read it as text or with dtype='Int64'"
+        )
+
+
+def plain(value: Any) -> Any:
+    """Categories as the text or numbers that they stand for. Anything else is left as it is."""
+    if isinstance(value, pd.Series) and value.dtype == "category":
+        return value.astype(object).infer_objects()
+    return value
 
 
 def as_categories(column: pd.Series) -> pd.Series:
     """Categories that are all in use, and are numbers or strings."""
     if pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
-        column = column.astype(str)
+        column = column.map(str, na_action="ignore")
     column = column.astype("category").cat.remove_unused_categories()
-    plain = column.cat.categories.inferred_type in ("string", "integer", "floating", "boolean")
-    return column if plain else column.cat.rename_categories(str)
+    simple = column.cat.categories.inferred_type in ("string", "integer", "floating", "boolean")
+    return column if simple else column.cat.rename_categories(str)
 
 
-def like(column: pd.Series, model: pd.Series, label: bool) -> pd.Series:
-    """A new column cleaned to match the one that was fitted."""
-    if not label and not isinstance(model.dtype, pd.CategoricalDtype):
-        refuse_disguised(column)
-        cleaned = clean(column, False)
-        if isinstance(cleaned.dtype, pd.CategoricalDtype):
-            raise ValueError(f"column {column.name!r} held numbers in the fit, but holds {column.iloc[0]!r}")
-        return cleaned
-    known, column = as_categories(model).cat.categories, as_categories(column)
-    if len(unseen := [value for value in column.cat.categories if value not in known]):
-        raise ValueError(f"column {column.name!r} holds {unseen[0]!r}, a category that the fit has not seen")
-    return column.astype(object).astype(model.dtype)
+def positions(column: pd.Series, levels: pd.Index) -> np.ndarray:
+    """Where each row's category is among the levels: -1 if it is not, or is missing."""
+    place = {level: number for number, level in enumerate(levels.tolist())}
+    return np.array([*(place.get(value, -1) for value in column.cat.categories.tolist()), -1])[column.cat.codes]
+
+
+def with_levels(column: pd.Series, levels: pd.Index, subject: str, gaps: bool = False) -> pd.Series:
+    """Categories coded by the given levels, which must cover them. Values may be missing only with `gaps`."""
+    codes = positions(column, levels)
+    if len(unseen := column[(codes < 0) & column.notna()]):
+        raise ValueError(f"{subject} holds {unseen.tolist()[0]!r}, a category that the fit has not seen")
+    if column.hasnans and not gaps:
+        raise ValueError(f"{subject} gives no category for {column.isna().sum()} rows")
+    return pd.Series(pd.Categorical.from_codes(codes, levels), column.index, name=column.name)
+
+
+def like(column: pd.Series, model: pd.Series, label: bool, free: bool) -> pd.Series:
+    """A new column cleaned to match the one that was fitted. If `free`, its text need not have been seen."""
+    if model.dtype == "category" and free and not model.cat.ordered:
+        known = model.cat.categories
+        column = as_categories(column)
+        return with_levels(column, known.append(column.cat.categories.difference(known)), "", gaps=True)
+    if label or model.dtype == "category":
+        refuse_rounded_labels(column := clean(column, True))
+        coded = with_levels(
+            as_categories(column), as_categories(model).cat.categories, f"column {column.name!r}", gaps=True
+        )
+        return coded.astype(model.dtype)
+    refuse_disguised(column)
+    cleaned = clean(column, False) if column.notna().any() else pd.Series(np.nan, column.index)
+    if cleaned.dtype == "category":
+        raise ValueError(f"column {column.name!r} held numbers in the fit, but holds {column.iloc[0]!r}")
+    check(cleaned)
+    return cleaned.astype(bool) if model.dtype == bool and cleaned.isin((0, 1)).all() else cleaned
 
 
 def refuse_disguised(column: pd.Series) -> None:
@@ -121,9 +200,14 @@ def refuse_disguised(column: pd.Series) -> None:
         )
 
 
+def _too_long(column: pd.Series) -> bool:
+    """Whether floats could not tell some of these numbers from the next whole number."""
+    return bool((np.abs(column.to_numpy(float, na_value=np.nan)) >= EXACT).any())
+
+
 def _doubt_spellings(name: Any, values: pd.Index) -> None:
-    plain = values.str.normalize("NFKC").str.casefold().str.strip(" .")
-    if len(twins := values[plain.duplicated(keep=False) & (plain.str.len() > 2)]):  # Aa and AA may be genotypes
+    bare = values.str.normalize("NFKC").str.casefold().str.strip(" .")
+    if len(twins := values[bare.duplicated(keep=False) & (bare.str.len() > 2)]):  # Aa and AA may be genotypes
         warn(f"column {name!r} holds {listed(map(repr, twins), 4)}, which look alike but count as different categories")
 
 

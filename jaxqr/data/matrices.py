@@ -1,74 +1,156 @@
-"""One side of a formula evaluated on a clean frame, with a spec that evaluates it again on another."""
+"""Terms evaluated on a clean frame, with a spec that evaluates them again on another."""
 
-import warnings
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.parser import types
 
-from jaxqr.data import formulas
+from jaxqr import checks
+from jaxqr.data import derived, expressions, frames
+from jaxqr.data.expressions import Call, Node, Use
+from jaxqr.data.terms import INTERCEPT, Factor, Term
+
+_MARK = "\ue000"  # a private-use character: formulaic sees factors by number, between two of these
 
 
-class Plain(NamedTuple):
-    """The spec of terms that are the intercept or a column of floats. formulaic would take longer than a small fit."""
+@dataclasses.dataclass
+class Spec:
+    """What the fitted rows taught about some terms. formulaic codes categories and bases, and evaluates nothing."""
 
-    formula: Any
-    column_names: list[str]
-    factor_contrasts: None = None
+    terms: Sequence[Term]
+    nodes: dict[Factor, Node]
+    levels: dict[Factor, pd.Index]  # of the factors that hold text
+    numeric: set[Factor]  # the factors that are one column of numbers
+    coding: formulaic.ModelSpec | None = None  # None if all are: formulaic would take longer than a small fit
+    column_names: list[str] = dataclasses.field(default_factory=list)
+
+    @functools.cached_property
+    def uses(self) -> dict[str, Use]:
+        """The columns that new rows need."""
+        return expressions.uses(list(self.nodes.values()))
+
+    @functools.cached_property
+    def unproven(self) -> list[Node]:
+        """The factors that call a function which is not known to work row by row."""
+        calls = {root: [n for n in expressions.walk(root) if isinstance(n, Call)] for root in self.nodes.values()}
+        return [root for root, inside in calls.items() if not all(call.rowwise for call in inside)]
 
     @property
-    def terms(self) -> list[Any]:
-        """As in formulaic's spec."""
-        return list(self.formula)
-
-    @property
-    def term_indices(self) -> dict[Any, list[int]]:
-        """As in formulaic's spec."""
-        return {term: [column] for column, term in enumerate(self.formula)}
+    def term_indices(self) -> dict[str, list[int]]:
+        """Each term's columns."""
+        columns = self.coding.term_indices.values() if self.coding else ([j] for j in range(len(self.terms)))
+        return {_name(term): list(positions) for term, positions in zip(self.terms, columns, strict=True)}
 
 
-def first(side: Any, frame: pd.DataFrame) -> tuple[np.ndarray, Any]:
+def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: pd.DataFrame) -> tuple[np.ndarray, Spec]:
     """The matrix and its spec."""
-    floats = {name for name, dtype in zip(frame.columns, frame.dtypes, strict=True) if dtype == np.float64}
-    names = [_plain_name(term, floats) for term in side]
-    if all(names) and len(set(names)) == len(names):
-        spec = Plain(side, names)
-        return again(spec, frame), spec
-    matrix = _by_formulaic(side, side, frame, output="numpy", na_action="ignore")
-    return np.asarray(matrix.__wrapped__, float), matrix.model_spec
+    spec, values = Spec(terms, {}, {}, set()), {}
+    for factor in dict.fromkeys(factor for term in terms for factor in term if factor.kind != "number"):
+        value, spec.nodes[factor] = expressions.train(nodes[factor], frame)
+        if _holds_text(value):
+            spec.levels[factor] = frames.as_categories(pd.Series(value)).cat.categories
+        values[factor] = _checked(factor, value, spec, len(frame))
+        if type(values[factor]) is np.ndarray and values[factor].ndim == 1:
+            spec.numeric.add(factor)
+    plain = len(spec.numeric) == len(values) and all(t == INTERCEPT or spec.numeric.issuperset(t) for t in terms)
+    columns = sum(math.prod(_width(values.get(factor)) for factor in term) for term in terms)
+    if not plain or columns > len(values) + 1:
+        checks.memory(5 * len(frame) * columns, f"a design of {len(frame):,} rows and about {columns:,} columns")
+    if plain:
+        spec.column_names = ["Intercept" if term == INTERCEPT else _name(term) for term in terms]
+        return _products(spec, values, len(frame)), spec
+
+    marks = {factor: f"{_MARK}{number}{_MARK}" for number, factor in enumerate(values)}
+    marked = [
+        types.Term(types.Factor(marks.get(f, f.name), eval_method="lookup" if f in marks else "literal") for f in term)
+        for term in terms
+    ]
+    coding = formulaic.ModelSpec(formulaic.SimpleFormula(marked), output="numpy", na_action="ignore")
+    matrix = _coded(coding, values, len(frame))
+    spec.coding, names = matrix.model_spec, [factor.name for factor in values]
+    spec.column_names = [
+        re.sub(rf"{_MARK}(\d+){_MARK}", lambda match: names[int(match[1])], name)
+        for name in matrix.model_spec.column_names
+    ]
+    return _finite(np.asarray(matrix.__wrapped__, float), spec), spec
 
 
-def again(spec: Any, frame: pd.DataFrame) -> np.ndarray:
+def again(spec: Spec, frame: pd.DataFrame) -> np.ndarray:
     """The matrix for a frame whose columns are of the same kinds as the first one's."""
-    if not isinstance(spec, Plain):
-        return np.asarray(_by_formulaic(spec, spec.formula, frame).__wrapped__, float)
-    terms = zip(spec.formula, spec.column_names, strict=True)
-    return np.array([frame[name].to_numpy(float) if term.degree else np.ones(len(frame)) for term, name in terms]).T
+    values = {}
+    for factor, node in spec.nodes.items():
+        value = expressions.evaluate(node, frame)
+        values[factor] = _checked(factor, value, spec, len(frame))
+        if isinstance(node, Call) and node in spec.unproven and not derived.is_rowwise(node, frame, value):
+            raise ValueError(
+                f"{factor.name} gives these rows other values together than apart: "
+                "add it to the data as a column, and fit again"
+            )
+    if spec.coding is None:
+        return _products(spec, values, len(frame))
+    return _finite(np.asarray(_coded(spec.coding, values, len(frame)).__wrapped__, float), spec)
 
 
-def finite(values: np.ndarray, spec: Any) -> np.ndarray:
+def _name(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
+def _holds_text(value: Any) -> bool:
+    if hasattr(value, "__formulaic_metadata__") or not isinstance(value, pd.Series | list):
+        return False
+    return np.ndim(value) == 1 and pd.api.types.infer_dtype(value) not in frames.NUMERIC_KINDS
+
+
+def _checked(factor: Factor, value: Any, spec: Spec, rows: int) -> Any:
+    """A factor's value as floats, as the fitted categories, or as a basis."""
+    if not expressions.has_rows(value, rows):
+        raise ValueError(f"{factor.name} must have one value for each row of the data")
+    if factor in spec.levels:
+        return frames.with_levels(frames.as_categories(pd.Series(value)), spec.levels[factor], factor.name)
+    if isinstance(value, dict | pd.DataFrame) or hasattr(value, "__formulaic_metadata__"):
+        return value
+    return value.to_numpy(float) if isinstance(value, pd.Series) else np.asarray(value, float)
+
+
+def _width(value: Any) -> int:
+    """About how many columns a factor's value will become."""
+    if isinstance(value, pd.Series):
+        return len(value.cat.categories) if value.dtype == "category" else 1
+    return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
+
+
+def _products(spec: Spec, values: dict[Factor, np.ndarray], rows: int) -> np.ndarray:
+    matrix = np.ones((len(spec.terms), rows))
+    with np.errstate(all="ignore"):
+        for column, term in zip(matrix, spec.terms, strict=True):
+            for factor in term:
+                column *= values.get(factor, 1)
+    return _finite(matrix.T, spec)
+
+
+def _coded(coding: formulaic.ModelSpec, values: dict[Factor, Any], rows: int) -> Any:
+    context = {f"{_MARK}{number}{_MARK}": value for number, value in enumerate(values.values())}
+    try:
+        with np.errstate(all="ignore"):
+            return coding.get_model_matrix(pd.DataFrame(index=range(rows)), context=context)
+    except (formulaic.errors.FormulaicError, ValueError, TypeError, IndexError) as error:
+        names = checks.listed(
+            f.name for f, value in values.items() if f.kind == "code" and type(value) is not np.ndarray
+        )
+        raise ValueError(f"cannot turn {names or 'the terms'} into columns: {error}") from error
+
+
+def _finite(values: np.ndarray, spec: Spec) -> np.ndarray:
     """The matrix, unless a transform has spoilt it."""
     if (bad := ~np.isfinite(values)).any():
         column = int(bad.any(0).argmax())
         name = spec.column_names[column]
         raise ValueError(f"the term {name} is infinite or NaN in {bad[:, column].sum()} rows, as from log(0)")
     return values
-
-
-def _plain_name(term: Any, floats: set[str]) -> str:
-    """The name of a plain term's column; empty for any other term."""
-    factor, *others = term.factors
-    kind = "interaction" if others else factor.eval_method.value
-    if kind == "literal" and factor.expr == "1":
-        return "Intercept"
-    return str(factor.expr) if kind == "lookup" and factor.expr in floats and ":" not in factor.expr else ""
-
-
-def _by_formulaic(source: Any, formula: Any, frame: pd.DataFrame, **options: str) -> Any:
-    with warnings.catch_warnings(), np.errstate(all="ignore"), formulas.repeatable(formula):
-        warnings.simplefilter("error", DataMismatchWarning)
-        try:
-            return source.get_model_matrix(frame, context=formulas.CONTEXT, **options)
-        except (FormulaicError, DataMismatchWarning) as error:
-            raise ValueError(str(error).split(" They are being")[0]) from None

@@ -79,8 +79,8 @@ def compare(fits: Mapping[str, Any], method: str = "loo", folds: int = 10) -> pd
         raise TypeError("fits must be a dict of two or more results of jaxqr.fit")
     first = next(iter(fits.values()))
     for name, fit in fits.items():
-        same = (fit.levels, first.levels), (fit.design.y, first.design.y), (_units(fit.design), _units(first.design))
-        if not all(np.array_equal(*pair) for pair in same):
+        same = [(f.levels, f.design.observed(), _units(f.design)) for f in (fit, first)]
+        if not all(map(np.array_equal, *same)):
             raise ValueError(f"fit {name!r} differs from the first in its levels, rows, response or clusters")
     scores = {name: fit._pointwise(method, folds) for name, fit in fits.items()}
     values = np.array([score.values for score in scores.values()])  # (models, levels, rows)

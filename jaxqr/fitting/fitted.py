@@ -57,7 +57,7 @@ class Fitted(ABC):
         return f"<p><b>{title}</b><br>{'<br>'.join(lines)}</p>{table.to_html(formatters=_formats(table), max_rows=100)}"
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
-        return X @ self.beta.T
+        return X @ self.beta.T + self.design.offset_in(new)
 
     def _quantiles(self, mu: np.ndarray, new: Any) -> pd.DataFrame:
         return self._by_row(np.where(np.isnan(mu), np.nan, self.outcome.quantile(np.sort(mu, axis=1))), new)

@@ -13,7 +13,7 @@ from jaxqr.fitting.fitted import Fitted
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_PANELS = 24
+MOST_PANELS = 60  # more are slow to draw and too many to read
 BLUE, ORANGE = "#1f6fb2", "#d9661f"
 
 
@@ -21,6 +21,8 @@ def chosen(fit: Fitted, terms: Any) -> list[int]:
     """The columns to draw: those named, or all, or the largest if they are many."""
     if terms is not None:
         return fit.design.columns_of(terms, "terms")
+    if (count := len(fit.design.terms)) > MOST_PANELS:
+        checks.warn(f"showing the {MOST_PANELS} largest of {count} coefficients: choose others with terms=")
     size = np.abs(fit.beta).max(0) * fit.design.basis.spread
     return sorted(np.argsort(-size)[:MOST_PANELS])
 
@@ -45,7 +47,9 @@ def coefficients(fit: Fitted, table: pd.DataFrame, terms: Any, classical: np.nda
         axes.set(title=_text(fit.design.terms[column]), xlabel="τ", xlim=(0, 1))
     if classical is not None:
         figure.axes[0].legend(frameon=False, fontsize="small")
-    figure.suptitle(_text(table.attrs["interval"]), fontsize="small")
+    some = terms is None and len(columns) < len(fit.design.terms)
+    note = f"; the {len(columns)} largest of {len(fit.design.terms)} coefficients" if some else ""
+    figure.suptitle(_text(table.attrs["interval"] + note), fontsize="small")
     return figure
 
 
@@ -59,13 +63,13 @@ def curves(fit: Fitted, x: str | None, predict: Callable[[pd.DataFrame], pd.Data
         raise ValueError("the formula has no numeric column to draw the quantiles against")
     x = numeric[0] if x is None else x
     checks.choice("x", x, numeric)
-    grid = np.linspace(frame[x].min(), frame[x].max(), 200)
+    grid = np.linspace(float(frame[x].min()), float(frame[x].max()), 200)
     typical = {name: frame[name].median() if name in numeric else frame[name].mode()[0] for name in used}
     table = predict(pd.DataFrame(typical | {x: grid}))
 
     figure = _figure(6.4, 4.2)
     axes, some = figure.add_subplot(), slice(None, None, max(1, len(frame) // 5000))
-    axes.scatter(frame[x][some], fit.design.y[some], s=9, color="0.55", alpha=0.6, lw=0)
+    axes.scatter(frame[x][some], fit.design.observed()[some], s=9, color="0.55", alpha=0.6, lw=0)
     for tau in fit.levels[::-1]:
         colour = colormaps["viridis"](0.85 * tau)
         axes.plot(grid, table["estimate", tau], color=colour, label=f"τ = {tau:g}")

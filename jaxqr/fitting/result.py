@@ -95,12 +95,12 @@ class Fit(Fitted):
         """P(y = 1) under each level's model of a binary outcome, averaged over the posterior."""
         if not isinstance(self.outcome, Binary):
             raise ValueError("predict_proba needs outcome=outcomes.Binary()")
-        X, total = self.design.matrix(new), 0.0
+        X, offset, total = self.design.matrix(new), self.design.offset_in(new), 0.0
         flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in self._draws.items()}
         chosen = range(0, len(flat["beta"]), max(1, len(flat["beta"]) // 400))
         known = self._groups_of(new) if "group" in self.design.roles else None
         for draw, normal in zip(chosen, np.random.default_rng(0).normal(size=len(chosen)), strict=True):
-            mu = X @ flat["beta"][draw].T
+            mu = X @ flat["beta"][draw].T + offset
             if known is not None:
                 mu += np.where(known[:, None] < 0, normal * flat["group_sd"][draw], flat["group_effect"][draw].T[known])
             total += self.outcome.probability(mu, self.levels)
@@ -170,14 +170,15 @@ class Fit(Fitted):
 
     def _groups_of(self, new: Any) -> np.ndarray:
         """Each row's group number: -1 if the group is new, missing or not given."""
-        name, available = self.design.roles["group"], frames.names(new)
-        if name not in available:
-            return np.full(len(frames.select(new, available[:1])), -1)
-        values = frames.as_categories(frames.select(new, [name])[name])
-        return self.design.labels("group").get_indexer(values.astype(object))
+        name, table = self.design.roles["group"], frames.Table(new)
+        if name not in table.names:
+            return np.full(len(table.select(table.names[:1])), -1)
+        values = frames.clean(table.select([name])[name], label=True)
+        frames.refuse_rounded_labels(values)
+        return frames.positions(frames.as_categories(values), self.design.labels("group"))
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
-        mu = X @ self.beta.T
+        mu = super()._linear(X, new)
         if "group" not in self.design.roles:
             return mu
         # A new group's intercept is unknown, so its quantile is that of intercept plus error.

@@ -5,6 +5,7 @@ spline knots and category levels without storing any object.
 """
 
 import dataclasses
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ import pandas as pd
 
 import jaxqr
 from jaxqr import files, outcomes, priors
-from jaxqr.data import design as designs
-from jaxqr.data import formulas
+from jaxqr.data import recipe
 from jaxqr.data.design import Design
 from jaxqr.fitting.prepare import Settings
 
-FORMAT = 1
+FORMAT = 2
+_ADDED_IN_2 = {"grammar": 1, "dot": [], "derived": {}, "results": {}, "constants": {}, "ordered": []}
 _EXTRA_AXIS = {"beta": ("term",), "group_effect": ("group",)}
 _CLASSES = *priors.BY_NAME.values(), priors.InverseGamma, outcomes.Continuous, outcomes.Censored, outcomes.Binary
 _BY_NAME: dict[str, Any] = {kind.__name__: kind for kind in _CLASSES}
@@ -43,21 +44,23 @@ def save(path: str | Path, design: Design, settings: Settings, draws: dict[str, 
     """Write the file whole, or leave what was there."""
     import xarray
 
-    columns, arrays = {}, {}
-    for number, (name, column) in enumerate(design.frame.items()):
+    (header, frame), columns, arrays = recipe.describe(design), {}, {}
+    for number, (name, column) in enumerate(frame.items()):
         labelled = column.dtype == "category"
         columns[name] = column.cat.categories.tolist() if labelled else None
         arrays[f"column_{number}"] = "row", (column.cat.codes if labelled else column).to_numpy(), {"long_name": name}
-    header = {"formula": design.formula, "roles": design.roles, "columns": columns, "thin": thin}
-    header |= {"settings": vars(settings), "checksum": _checksum(design)}
+    ordered = [name for name, column in frame.items() if column.dtype == "category" and column.cat.ordered]
+    header |= {"columns": columns, "ordered": ordered, "thin": thin, "settings": vars(settings)}
     groups = {
         "/": xarray.Dataset(attrs={"jaxqr_format": FORMAT, "jaxqr": json.dumps(header, default=_encode)}),
         "posterior": dataset(design, settings.levels, draws),
-        "observed_data": xarray.Dataset({"y": ("row", design.y)}),
+        "observed_data": xarray.Dataset({"y": ("row", design.observed())}),
         "constant_data": xarray.Dataset(arrays),
     }
+    content = io.BytesIO()  # HDF5 crashes the interpreter if a write fails, so it never sees the disk
+    xarray.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
     with files.atomic(path) as temporary:
-        xarray.DataTree.from_dict(groups).to_netcdf(temporary, engine="h5netcdf")
+        temporary.write_bytes(content.getbuffer())
 
 
 def load(path: str | Path, trust: bool) -> tuple[Design, Settings, dict[str, np.ndarray], int]:
@@ -70,26 +73,18 @@ def load(path: str | Path, trust: bool) -> tuple[Design, Settings, dict[str, np.
         with xarray.open_datatree(Path(path), engine="h5netcdf", phony_dims="sort") as tree:
             if (version := tree.attrs["jaxqr_format"]) > FORMAT:
                 raise ValueError(f"{path} has format {version}, and this jaxqr reads up to {FORMAT}: upgrade it")
-            header = json.loads(tree.attrs["jaxqr"])
+            header = json.loads(tree.attrs["jaxqr"]) | (_ADDED_IN_2 if version == 1 else {})
             draws = {str(name): values.to_numpy() for name, values in tree["posterior"].data_vars.items()}
             terms, columns = tree["posterior"]["term"].to_numpy().tolist(), {}
             for number, (name, labels) in enumerate(header["columns"].items()):
-                values = tree["constant_data"][f"column_{number}"].to_numpy()
-                columns[name] = values if labels is None else pd.Categorical.from_codes(values, labels)
+                values, ordered = tree["constant_data"][f"column_{number}"].to_numpy(), name in header["ordered"]
+                columns[name] = values if labels is None else pd.Categorical.from_codes(values, labels, ordered)
         settings = Settings(**{name: _decode(value) for name, value in header["settings"].items()})
-    except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+        design = recipe.restore(header, pd.DataFrame(columns), terms, trust)
+    except (OSError, KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is not a saved jaxqr fit, or is damaged") from error
-    if not trust:
-        formulas.refuse_code(header["formula"], list(columns), "if you trust the file, load it with trust=True")
-    design = designs.build(header["formula"], columns, **header["roles"])
-    if design.terms != terms or not np.allclose(_checksum(design), header["checksum"], rtol=1e-9, atol=0):
-        raise ValueError(f"the formula in {path} no longer gives the columns that were fitted")
     settings.levels = np.array(settings.levels)
     return design, settings, draws, header["thin"]
-
-
-def _checksum(design: Design) -> list[float]:
-    return np.abs(design.X).mean(0).tolist()
 
 
 def _encode(value: Any) -> Any:

@@ -293,3 +293,14 @@ def test_names_stay_text():
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jaxqr.fit("y ~ x", line(), **options)
+
+
+def test_a_plot_shows_every_term_or_says_so():
+    rng = np.random.default_rng(0)
+    data = {f"x{j}": rng.normal(size=400) for j in range(64)} | {"y": rng.normal(size=400)}
+    fit = jaxqr.rq("y ~ .", data)
+    with pytest.warns(jaxqr.JaxqrWarning, match="the 60 largest of 65 coefficients"):
+        figure = fit.plot()
+    assert len(figure.axes) == 60
+    assert "60 largest of 65" in figure.get_suptitle()
+    assert len(fit.plot(fit.design.terms).axes) == 65

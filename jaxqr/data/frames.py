@@ -129,8 +129,8 @@ def refuse_rounded_labels(column: pd.Series) -> None:
 
 def plain(value: Any) -> Any:
     """Categories as the text or numbers that they stand for. Anything else is left as it is."""
-    if isinstance(value, pd.Series) and value.dtype == "category":
-        return value.astype(object).infer_objects()
+    if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
+        return pd.Series(value).astype(object).infer_objects()
     return value
 
 
@@ -138,7 +138,9 @@ def as_categories(column: pd.Series) -> pd.Series:
     """Categories that are all in use, and are numbers or strings."""
     if pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
         column = column.map(str, na_action="ignore")
-    column = column.astype("category").cat.remove_unused_categories()
+    column = column.astype("category")
+    if not np.isin(np.arange(len(column.cat.categories)), column.cat.codes).all():  # removing them sorts every row
+        column = column.cat.remove_unused_categories()
     simple = column.cat.categories.inferred_type in ("string", "integer", "floating", "boolean")
     return column if simple else column.cat.rename_categories(str)
 
@@ -146,7 +148,8 @@ def as_categories(column: pd.Series) -> pd.Series:
 def positions(column: pd.Series, levels: pd.Index) -> np.ndarray:
     """Where each row's category is among the levels: -1 if it is not, or is missing."""
     place = {level: number for number, level in enumerate(levels.tolist())}
-    return np.array([*(place.get(value, -1) for value in column.cat.categories.tolist()), -1])[column.cat.codes]
+    values = column.cat.categories.tolist()  # numbers are levels as text if others in their column had to be
+    return np.array([*(place.get(value, place.get(str(value), -1)) for value in values), -1])[column.cat.codes]
 
 
 def with_levels(column: pd.Series, levels: pd.Index, subject: str, gaps: bool = False) -> pd.Series:

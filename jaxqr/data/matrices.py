@@ -14,7 +14,7 @@ from formulaic.parser import types
 
 from jaxqr import checks
 from jaxqr.data import derived, expressions, frames
-from jaxqr.data.expressions import Call, Node, Use
+from jaxqr.data.expressions import Call, Column, Node, Use
 from jaxqr.data.terms import INTERCEPT, Factor, Term
 
 _MARK = "\ue000"  # a private-use character: formulaic sees factors by number, between two of these
@@ -54,14 +54,18 @@ def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: pd.DataFra
     spec, values = Spec(terms, {}, {}, set()), {}
     for factor in dict.fromkeys(factor for term in terms for factor in term if factor.kind != "number"):
         value, spec.nodes[factor] = expressions.train(nodes[factor], frame)
+        if isinstance(value, pd.Series) and value.dtype == np.float64 and len(value) == len(frame):
+            values[factor] = value.to_numpy()
+            spec.numeric.add(factor)
+            continue
         if _holds_text(value):
             spec.levels[factor] = frames.as_categories(pd.Series(value)).cat.categories
         values[factor] = _checked(factor, value, spec, len(frame))
         if type(values[factor]) is np.ndarray and values[factor].ndim == 1:
             spec.numeric.add(factor)
     plain = len(spec.numeric) == len(values) and all(t == INTERCEPT or spec.numeric.issuperset(t) for t in terms)
-    columns = sum(math.prod(_width(values.get(factor)) for factor in term) for term in terms)
-    if not plain or columns > len(values) + 1:
+    if not plain or len(terms) > len(values) + 1:
+        columns = sum(math.prod(_width(values.get(factor)) for factor in term) for term in terms)
         checks.memory(5 * len(frame) * columns, f"a design of {len(frame):,} rows and about {columns:,} columns")
     if plain:
         spec.column_names = ["Intercept" if term == INTERCEPT else _name(term) for term in terms]
@@ -87,6 +91,9 @@ def again(spec: Spec, frame: pd.DataFrame) -> np.ndarray:
     values = {}
     for factor, node in spec.nodes.items():
         value = expressions.evaluate(node, frame)
+        if isinstance(node, Column) and factor in spec.numeric:
+            values[factor] = value.to_numpy(float)
+            continue
         values[factor] = _checked(factor, value, spec, len(frame))
         if isinstance(node, Call) and node in spec.unproven and not derived.is_rowwise(node, frame, value):
             raise ValueError(
@@ -127,12 +134,14 @@ def _width(value: Any) -> int:
 
 
 def _products(spec: Spec, values: dict[Factor, np.ndarray], rows: int) -> np.ndarray:
-    matrix = np.ones((len(spec.terms), rows))
+    matrix = np.empty((len(spec.terms), rows))
     with np.errstate(all="ignore"):
-        for column, term in zip(matrix, spec.terms, strict=True):
-            for factor in term:
-                column *= values.get(factor, 1)
-    return _finite(matrix.T, spec)
+        for column, (factor, *others) in zip(matrix, spec.terms, strict=True):
+            column[:] = values.get(factor, 1)  # only the intercept has no value
+            for other in others:
+                column *= values[other]
+    computed = any(len(term) > 1 for term in spec.terms) or any(isinstance(n, Call) for n in spec.nodes.values())
+    return _finite(matrix.T, spec) if computed else matrix.T  # the frame's own columns are finite
 
 
 def _coded(coding: formulaic.ModelSpec, values: dict[Factor, Any], rows: int) -> Any:

@@ -21,6 +21,9 @@ class Factor:
     kind: Literal["column", "code", "number"]
     tree: ast.expr = dataclasses.field(compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # quicker than the default, which a wide formula notices
+
     @classmethod
     def column(cls, name: str) -> "Factor":
         """The column of this name."""

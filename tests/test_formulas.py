@@ -127,6 +127,16 @@ def test_a_row_without_a_category_is_not_the_baseline(term):
         column(term)
 
 
+def test_brackets_in_a_categorys_name():
+    design = build("y ~ C(band, Treatment('(5, 9]'))", DATA.assign(band=pd.cut(x, [0, 5, 9])))
+    assert design.terms[1] == "C(band, Treatment('(5, 9]'))[T.(0, 5]]"
+
+
+def test_a_term_with_one_category_does_not_vanish_silently():
+    with pytest.warns(JaxqrWarning, match="g gets no coefficient"):
+        build("y ~ x + g", DATA[g == "a"])
+
+
 def test_a_new_category_from_an_expression_is_refused():
     with pytest.raises(ValueError, match="has not seen"):
         build("y ~ C(x // 3)", DATA).matrix({"x": [50]})
@@ -215,7 +225,7 @@ def test_natural_splines():
     np.testing.assert_allclose(design.X @ coefficients, curve(x), atol=1e-10)
     straight = curve(x.max()) + curve(x.max(), 1) * (20 - x.max())
     assert design.matrix({"x": [20]}) @ coefficients == pytest.approx(straight)
-    np.testing.assert_allclose(design.matrix({"x": [x.min(), x.max()]})[0, 1:], 0, atol=1e-12)
+    np.testing.assert_allclose(design.matrix({"x": [x.min()]})[0, 1:], 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("terms", ["cr(x, df=4)", "cc(x, df=4)", "h * cr(x, df=4)", "0 + cr(x, df=4)"])

@@ -169,12 +169,7 @@ def build(formula: str, data: Any, **roles: str | None) -> Design:
     frame.index = pd.RangeIndex(len(frame))
 
     design = assemble(parsed, nodes, frame, named, derived.fields, row_names)
-    for factors, complaint in parsed.nestings:
-        if factors <= design.spec.numeric and not any(frame.dtypes.get(f.name) == "bool" for f in factors):
-            raise ValueError(complaint)
-    if len(set(design.terms)) < len(design.terms):
-        name = Counter(design.terms).most_common(1)[0][0]
-        raise ValueError(f"two coefficients would both be named {name!r}: rename the column")
+    _check_terms(design)
     return design
 
 
@@ -202,6 +197,18 @@ def assemble(
     offset = offsets.sum(1) if parsed.offsets else None
     y = y[:, 0] if offset is None else y[:, 0] - offset
     return Design(parsed, frame, row_names, roles, derived, X, y, offset, spec, response, offset_spec)
+
+
+def _check_terms(design: Design) -> None:
+    """Refuse or doubt what only the data show to be amiss in a formula."""
+    for factors, complaint in design.parsed.nestings:
+        if factors <= design.spec.numeric and not any(design.frame.dtypes.get(f.name) == "bool" for f in factors):
+            raise ValueError(complaint)
+    if len(set(design.terms)) < len(design.terms):
+        name = Counter(design.terms).most_common(1)[0][0]
+        raise ValueError(f"two coefficients would both be named {name!r}: rename the column")
+    if design.spec.coding and (lost := [term for term, columns in design.spec.term_indices.items() if not columns]):
+        checks.warn(f"{checks.listed(lost)} gets no coefficient, since a column has only one category")
 
 
 def _column_name(name: object, table: frames.Table, role: str) -> str:

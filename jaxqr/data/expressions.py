@@ -42,6 +42,8 @@ class Call:
 
     def apply(self, values: Sequence[Any]) -> Any:
         """The result, given the arguments' values."""
+        if self.own:  # it may write to its arguments
+            values = [value.copy() if isinstance(value, pd.Series) else value for value in values]
         positional = list(values[: len(values) - len(self.keywords)])
         options = dict(zip(self.keywords, values[len(positional) :], strict=True))
         if self.state is not None:

@@ -82,6 +82,7 @@ def degree(term: Term) -> int:
 
 def sides(formula: str) -> list[str]:
     """The text on each side of a `~`."""
+    formula = _TEXT_OR_QUOTED_NAME.sub(_escaped, formula)
     cuts = [
         formula.index("~", token.source_start)
         for token in tokenize(formula)
@@ -262,6 +263,12 @@ class Reader:
 
     def _arithmetic(self, start: int) -> str:
         return self._spelt(start, **{"^": "**", ":": "*"})
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """formulaic's tokenizer would count the brackets in text such as '(0, 5]', so they are spelt as escapes."""
+    raw = "\\" in match[0] or match.string[: match.start()].endswith(("r", "R"))
+    return match[0] if raw or not match[1] else re.sub(r"[][()`]", lambda char: f"\\x{ord(char[0]):x}", match[0])
 
 
 def _terms(*terms: Term) -> Terms:

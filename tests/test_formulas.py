@@ -1,7 +1,9 @@
 """A formula means what its writer meant, or is refused with the right spelling."""
 
+import functools
 import pickle
 import re
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -340,7 +342,9 @@ def test_designs_can_be_pickled():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(design)).matrix(DATA), design.X)
 
 
-def test_threads_leave_the_seed_and_the_filters_alone():
+def test_threads_leave_the_seed_and_the_filters_alone(request):
+    request.addfinalizer(functools.partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)
     data, state, filters = DATA.assign(**{"a b": x}), np.random.get_state(), list(warnings.filters)
     formula = "y ~ scale(`a b` * `a b`) + C(g) + bs(z, df=4)"
     with ThreadPoolExecutor(4) as pool:

@@ -19,6 +19,7 @@ from jaxqr.data.expressions import Node, Use
 from jaxqr.data.formulas import Formula
 from jaxqr.data.matrices import Spec
 from jaxqr.data.terms import Factor, degree
+from jaxqr.data.threads import one_at_a_time
 
 
 @dataclasses.dataclass
@@ -60,7 +61,7 @@ class Design:
     @property
     def predictors(self) -> dict[str, bool]:
         """The columns that a prediction needs, each with whether it is only a label."""
-        return {name: use.label for name, use in (self.offset_spec.uses | self.spec.uses).items()}
+        return {name: use.label for name, use in (self.spec.uses | self.offset_spec.uses).items()}
 
     @functools.cached_property
     def basis(self) -> Basis:
@@ -77,10 +78,12 @@ class Design:
         """The weights with mean one."""
         return None if self.weights is None else self.weights / self.weights.mean()
 
+    @one_at_a_time
     def labels(self, role: str) -> pd.Index:
         """The names of the clusters or groups."""
         return frames.as_categories(self.frame[self.roles[role]]).cat.categories
 
+    @one_at_a_time
     def index(self, role: str) -> np.ndarray | None:
         """Each row's cluster or group number."""
         if role not in self.roles:
@@ -106,11 +109,13 @@ class Design:
             return np.zeros((1, 1))
         return self._evaluate(self.offset_spec, self.offset, new).sum(1, keepdims=True)
 
+    @one_at_a_time
     def observed(self, new: Any = None) -> np.ndarray:
         """The response, with nothing subtracted, in new data or in the fitted rows."""
         fitted = self.y if self.offset is None else matrices.again(self.response_spec, self.frame)[:, 0]
         return fitted if new is None else self._evaluate(self.response_spec, fitted, new)[:, 0]
 
+    @one_at_a_time
     def _evaluate(self, spec: Spec, fitted: np.ndarray, new: Any) -> np.ndarray:
         table, used = frames.Table(new), spec.uses
         for name in sorted(used.keys() - set(table.names)):
@@ -148,6 +153,7 @@ class Design:
             raise ValueError(f"{names} no longer gives the values that were fitted: pass what it reads as arguments")
 
 
+@one_at_a_time
 def build(formula: str, data: Any, **roles: str | None) -> Design:
     """Check the data, drop the rows that cannot be used, and evaluate the formula."""
     table = frames.Table(data)

@@ -11,10 +11,12 @@ from jaxqr.data import derived, expressions, format1, formulas, frames
 from jaxqr.data.binding import Binder
 from jaxqr.data.design import Design, assemble
 from jaxqr.data.expressions import Call, Node, Value
+from jaxqr.data.threads import one_at_a_time
 
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "array": np.array}
 
 
+@one_at_a_time
 def describe(design: Design) -> tuple[dict[str, Any], pd.DataFrame]:
     """A header for JSON, and the columns. A function of the caller's cannot be stored, so its results are."""
     results = derived.Derived(frames.Table(design.frame))
@@ -48,6 +50,7 @@ def describe(design: Design) -> tuple[dict[str, Any], pd.DataFrame]:
     return header, pd.DataFrame(dict(design.frame.items()) | columns, copy=False)
 
 
+@one_at_a_time
 def restore(header: Mapping[str, Any], frame: pd.DataFrame, terms: Sequence[str], trust: bool) -> Design:
     """The design again. With `trust`, the caller's functions are used if they give the fitted columns."""
     stored = header["derived"] | header["results"]
@@ -71,7 +74,10 @@ def _restore(
         parsed = formulas.parse(header["formula"], header["dot"], taken)
     binder = Binder(list(frame), None, given, None if trust else "if you trust the file, load it with trust=True")
     nodes = {factor: binder.bind(factor) for factor in parsed.factors}
-    design = assemble(parsed, nodes, frame, header["roles"], stored, frame.index)
+    try:
+        design = assemble(parsed, nodes, frame, header["roles"], stored, frame.index)
+    except ValueError as error:
+        raise ValueError(f"cannot read the formula {parsed.text!r} with the stored rows: {error}") from error
     if parsed.grammar == 1:
         format1.adapt(design, terms)
     if design.terms != terms or not np.allclose(_checksum(design), header["checksum"], rtol=1e-9, atol=0):

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxqr import calibration, checks
 from jaxqr.data import frames
 from jaxqr.data.design import Design
+from jaxqr.data.threads import one_at_a_time
 from jaxqr.diagnostics import diagnose
 from jaxqr.fitting import classical, comparison, plots, storage
 from jaxqr.fitting.fitted import Fitted
@@ -168,6 +169,7 @@ class Fit(Fitted):
             raise ValueError("this fit has no random intercepts: fit with group=")
         return self._draws[name]
 
+    @one_at_a_time
     def _groups_of(self, new: Any) -> np.ndarray:
         """Each row's group number: -1 if the group is new, missing or not given."""
         name, table = self.design.roles["group"], frames.Table(new)

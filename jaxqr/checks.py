@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import psutil
 
+from jaxqr import machine
 from jaxqr.outcomes import Binary, Censored, Continuous
 from jaxqr.priors import Prior
 
@@ -82,7 +82,8 @@ def parts(prior: Any, outcome: Any, scale: Any, weighted: bool, grouped: bool) -
 
 
 def memory(doubles: float, what: str) -> None:
-    """Refuse a job that needs more float64 values at once than this machine can hold."""
-    needed, available = 8 * doubles, psutil.virtual_memory().total
+    """Refuse a job that needs more float64 values at once than this process may hold."""
+    needed, (available, limit) = 8 * doubles, machine.memory()
     if needed > available:
-        raise ValueError(f"{what} would need about {needed / 1e9:,.0f} GB of memory; there are {available / 1e9:.0f}")
+        need, room = (f"{size / 1e9:,.{0 if size > 1e10 else 2}f} GB" for size in (needed, available))
+        raise ValueError(f"{what} would need about {need} of memory, and {limit} leaves {room}")

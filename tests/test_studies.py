@@ -17,6 +17,7 @@ from scipy import stats
 
 import jaxqr
 from jaxqr import Study, priors
+from jaxqr.studies import wild
 from jaxqr.studies.study import bundled
 from jaxqr.studies.tiles import Worker
 
@@ -184,3 +185,43 @@ def test_format_1_still_opens_and_extends(tmp_path):
     pd.testing.assert_frame_equal(after[before.columns], before)
     longer = jaxqr.run_study(Study.read(folder / "study.toml").replace(replications=20), folder)
     assert set(longer.summary["replications"]) == {20}
+
+
+@pytest.mark.parametrize("codes", [[99999] * 3, [-999, 1e15], [999] * 60])
+def test_missing_value_codes_count_as_mild_outliers(codes):
+    clean = line()
+    coded = clean.assign(y=np.append(codes, clean.y[len(codes) :]))
+    with pytest.warns(jaxqr.JaxqrWarning, match=rf"y holds wild values \({codes[0]}.* in {len(codes)} rows"):
+        data = data_of(4, data={"table": coded, "formula": "y ~ x"}).data
+    assert (data.unit < 2 * clean.y.std()).all() and np.abs(data.y_test).max() < 10
+    X = np.column_stack([np.ones(300), clean.x])
+    np.testing.assert_allclose(jaxqr.rq_many(X, wild.pulled_in(X, coded.y.to_numpy())), jaxqr.rq_many(X, coded.y))
+
+
+def test_honest_extremes_stay():
+    rng = np.random.default_rng(0)
+    x, rare = np.append(rng.normal(size=299), 500), 1.0 * (np.arange(300) < 6)
+    X, noise = np.column_stack([np.ones(300), x, rare, rare]), rng.normal(size=300)
+    for y in x + noise, 1000 * rare + noise, np.exp(2 * noise), np.maximum(noise - 1, 0), rare:
+        np.testing.assert_array_equal(wild.pulled_in(X, y), y)
+
+
+def test_tables_name_least_squares_and_claim_no_certainty(tmp_path):
+    methods = {"lasso": "lasso", "wide": lambda key, X, y, tau: (X[0], X[0] ** 2 + 100)}
+    design = {"n": 15, "beta": [1]}
+    study = Study(methods=methods, design=design, errors=NORMAL, replications=20, tables=["mmad", "coverage"])
+    results = jaxqr.run_study(study, tmp_path)
+    for text in repr(results), *((tmp_path / name).read_text("utf-8") for name in ("tables.md", "report.html")):
+        assert "lasso (least squares)" in text
+    assert "1.000 (>0.861)" in repr(results)  # 0.861 ** 20 = 0.05
+    assert repr(results).isascii()
+    assert set(results.summary["method"]) == set(methods)
+
+
+def test_gibbs_moves_are_refused_for_censored_data_only_if_asked_for():
+    keys = {"design": {"n": 15, "beta": [1], "censored": {"lower": 0}}, "errors": NORMAL}
+    study = Study(methods=["BLqr"], **keys)
+    assert study.methods["BLqr"].options(study.scenarios[0])["moves"] == "auto"
+    assert study.methods["BLqr"].options(Study.read("sparse").scenarios[0])["moves"] == "gibbs"
+    with pytest.raises(ValueError, match="mine: a censored outcome has no gibbs moves"):
+        Study(methods={"mine": {"prior": "lasso", "moves": "gibbs"}}, **keys)

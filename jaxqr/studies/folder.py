@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxqr import files
 
-FORMAT = 1
+FORMAT = 2
 REPORTS = "summary.csv", "replications.csv", "tables.md", "tables.tex", "report.html"
 
 
@@ -24,8 +24,9 @@ class Folder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other runs out. The system frees the lock if this process dies."""
-        (self.path / "tiles").mkdir(parents=True, exist_ok=True)
+        """Check that all can be written, and keep other runs out. The system frees the lock if this process dies."""
+        files.prepare(self.path, "study.json", *REPORTS)
+        files.prepare(self.path / "tiles")
         try:
             lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
         except filelock.Timeout:
@@ -63,6 +64,10 @@ class Folder:
         """Store a tile's records."""
         with files.atomic(self._tile(token, scenario, number)) as temporary, temporary.open("wb") as file:
             np.savez(file, **record)
+
+    def has_tiles(self, token: str) -> bool:
+        """Whether a method has stored anything."""
+        return any((self.path / "tiles").glob(f"{int(token, 16):012x}-*.npz"))
 
     def _tile(self, token: str, scenario: int, number: int) -> Path:
         return self.path / "tiles" / f"{int(token, 16):012x}-{scenario}-{number}.npz"

@@ -1,17 +1,18 @@
 """What makes two studies the same one, as JSON, and the first difference between two."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxqr import checks, priors, runner
+from jaxqr import checks
 from jaxqr.sampling import sample
+from jaxqr.studies import content
+from jaxqr.studies.laws import Law
 from jaxqr.studies.methods import Bayes, Estimator
-from jaxqr.studies.scenario import probe
 from jaxqr.studies.study import Study
-from jaxqr.studies.tiles import Worker
 
 FREE = {"title", "replications", "methods", "tables"}  # these may change between runs on one folder
 
@@ -22,25 +23,46 @@ def of_study(study: Study) -> dict[str, Any]:
     keys["error_order"] = list(study.errors)
     if study.design is not None:
         keys["design"]["beta_order"] = list(study.design.beta)
-    else:  # code and tables are known by what they give
+    else:
         scenario = study.scenarios[0]
-        facts = scenario.labels | {"intercept": scenario.intercept, "values": probe(scenario, study.tau)}
+        facts = scenario.labels | {"intercept": scenario.intercept} | scenario.content
         keys["generator" if study.generator else "data"] = facts
     return dict(plain(keys))
 
 
-def of_method(worker: Worker, name: str) -> dict[str, Any]:
-    """A method's settings, and for a user's code the figures that it gives on a fixed input."""
-    method = worker.study.methods[name]
-    if isinstance(method, Estimator):
-        fits = method.fit(worker.tile(0, np.arange(len(worker.study.tau))))
-        return {"class": "Estimator", "values": plain(np.nan_to_num([np.abs(v).sum() for v in fits.values()]))}
-    keys = plain(method)
-    if isinstance(method, Bayes) and type(method.prior) not in priors.BY_NAME.values():
-        X = np.random.default_rng(0).normal(size=(8, 3))
-        run = jax.jit(lambda: sample(jax.random.key(0), X, X.sum(1), 0.5, method.prior, draws=1, warmup=8).beta)
-        keys["values"] = plain(np.nan_to_num(runner.call(run)[0]))
-    return dict(keys)
+def of_method(study: Study, name: str) -> dict[str, Any]:
+    """A method's settings."""
+    method = study.methods[name]
+    if isinstance(method, Bayes):
+        return dict(plain(method)) | {"class": "Bayes", "moves": method.options(study.scenarios[0])["moves"]}
+    return {"class": "Estimator"} if isinstance(method, Estimator) else dict(plain(method))
+
+
+def of_code(study: Study) -> dict[str, content.Code]:
+    """A record of each piece of the user's own code, under its key in the study."""
+
+    def floats(*shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, np.float64)
+
+    key, found = jax.random.key(0, impl="threefry2x32"), {}
+    if study.generator:
+        found["generator"] = content.of_code(study.generator.generate, study.scenarios[0].generate, [(key, floats())])
+    for name, law in study.errors.items():
+        if objects := [part.dist for part in (law, *law.mixture) if not isinstance(part.dist, str | None)]:
+            found[f"errors.{name}"] = content.of_code(objects, functools.partial(_use_law, law), [(key, floats())])
+    sizes = sorted({(scenario.rows, len(scenario.terms)) for scenario in study.scenarios})
+    calls: list[tuple[object, ...]] = [(key, floats(rows, columns), floats(rows), floats()) for rows, columns in sizes]
+    for name, method in study.methods.items():
+        if isinstance(method, Estimator):
+            found[f"methods.{name}"] = content.of_code(method.function, method.function, calls)
+        elif isinstance(method, Bayes) and method.has_own_prior:
+            chain = functools.partial(sample, prior=method.prior, unshrunk=int(study.scenarios[0].intercept))
+            found[f"methods.{name}"] = content.of_code(method.prior, chain, calls)
+    return found
+
+
+def _use_law(law: Law, key: jax.Array, tau: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return law.draw(key, 2), law.quantile(tau)
 
 
 def plain(value: Any) -> Any:
@@ -61,9 +83,8 @@ def difference(stored: Any, asked: Any, key: str = "") -> str | None:
     if isinstance(stored, dict) and isinstance(asked, dict):
         found = (difference(stored.get(k), asked.get(k), f"{key}.{k}".strip(".")) for k in stored | asked)
         return next(filter(None, found), None)
-    if key.endswith(".values") and np.shape(stored) == np.shape(asked):  # computed, so rounding may differ
-        same = np.allclose(stored, asked, rtol=1e-7, atol=0)
-        return None if same else f"{key.removesuffix('.values')} gives other values than before"
+    if key.startswith("data.columns.") and stored and asked:
+        return None if stored == asked else f"data gives other values in column {key.split('.', 2)[2]!r}"
     return None if stored == asked else f"{key} was {_short(stored)} and is now {_short(asked)}"
 
 

@@ -15,7 +15,7 @@ from jaxqr.calibration import Calibration
 from jaxqr.classical import batch, errors, least_squares
 from jaxqr.kernels import sweep as kernel
 from jaxqr.kernels.summary import Summary, summarise
-from jaxqr.outcomes import Binary
+from jaxqr.outcomes import Binary, Censored
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.priors.reciprocal import SAMPLERS
 from jaxqr.priors.scale import as_scale
@@ -66,6 +66,11 @@ class Bayes:
         checks.choice("moves", self.moves, kernel.MOVES)
         as_scale(self.scale)
 
+    @property
+    def has_own_prior(self) -> bool:
+        """Whether the prior is a user's class."""
+        return type(self.prior) not in priors.BY_NAME.values()
+
     def options(self, scenario: Scenario) -> dict[str, Any]:
         """The model's parts, as `sample` and `fit` both name them."""
         scale = None if isinstance(scenario.outcome, Binary) else self.scale
@@ -108,6 +113,16 @@ class Bayes:
         if isinstance(self.prior, priors.SpikeAndSlab):
             fits["selected"] = (kept != 0).mean(1) > 0.5
         return fits if effects is None else fits | {"effects": effects}
+
+
+@dataclasses.dataclass(frozen=True)
+class Published(Bayes):
+    """A method of the papers. It takes their Gibbs steps, except for a censored outcome, which has none."""
+
+    moves: str = "gibbs"
+
+    def options(self, scenario: Scenario) -> dict[str, Any]:
+        return super().options(scenario) | ({"moves": "auto"} if isinstance(scenario.outcome, Censored) else {})
 
 
 _lasso_path = runner.program(least_squares.cross_validate, static_argnums=2)
@@ -179,12 +194,13 @@ class Estimator:
 Method = Bayes | Classical | Estimator
 
 NAMED: dict[str, Method] = {
-    **{name: Bayes(kind()) for name, kind in priors.BY_NAME.items()},
-    **{f"BrALqr.{s[0].upper()}": Bayes(priors.ReciprocalAdaptiveLasso(1.0, 1.0, s), moves="gibbs") for s in SAMPLERS},
-    **{f"BrLqr.{s[0].upper()}": Bayes(priors.ReciprocalLasso(0.1, 0.1, s), moves="gibbs") for s in SAMPLERS},
-    "BLqr": Bayes(priors.Lasso(0.1, 0.1), moves="gibbs"),
-    "BBqr": Bayes(priors.Bridge(0.5, 0.1, 0.1), moves="gibbs"),
-    "Bqr": Bayes(priors.Normal(0.0, 10.0), 1.0, "gibbs"),
+    **{name: Bayes(kind()) for name, kind in priors.BY_NAME.items() if name != "lasso"},
+    "bayesian_lasso": Bayes(priors.Lasso()),  # the papers' "lasso" is least squares
+    **{f"BrALqr.{s[0].upper()}": Published(priors.ReciprocalAdaptiveLasso(1.0, 1.0, s)) for s in SAMPLERS},
+    **{f"BrLqr.{s[0].upper()}": Published(priors.ReciprocalLasso(0.1, 0.1, s)) for s in SAMPLERS},
+    "BLqr": Published(priors.Lasso(0.1, 0.1)),
+    "BBqr": Published(priors.Bridge(0.5, 0.1, 0.1)),
+    "Bqr": Published(priors.Normal(0.0, 10.0), 1.0),
     **{name: Classical(name) for name in ("lasso", "qr", "qrL1")},
 }
 

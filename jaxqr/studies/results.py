@@ -90,7 +90,7 @@ class Results:
         files.write_text(path / "tables.md", tables.markdown(title, made))
         files.write_text(path / "tables.tex", tables.latex(made))
         first = {m: self.traces(m) for (s, m), records in self._records.items() if s == 0 and "trace" in records}
-        files.write_text(path / "report.html", page.render(self.manifest, self.summary, made, first))
+        files.write_text(path / "report.html", page.render(self.manifest, self._labelled, made, first))
 
     def __repr__(self) -> str:
         return tables.text(self.manifest["title"], self._tables)
@@ -100,7 +100,13 @@ class Results:
 
     @functools.cached_property
     def _tables(self) -> list[tables.Table]:
-        return tables.build(self.summary, self.manifest["tables"])
+        return tables.build(self._labelled, self.manifest["tables"])
+
+    @functools.cached_property
+    def _labelled(self) -> pd.DataFrame:
+        """The summary for readers, to whom a bare "lasso" would suggest the prior of that name."""
+        least_squares = self.manifest["methods"].get("lasso", {}).get("settings", {}).get("class") == "Classical"
+        return self.summary.replace({"method": {"lasso": "lasso (least squares)"}}) if least_squares else self.summary
 
     def _of(self, method: str, scenario: int) -> Records:
         checks.choice("method", method, [m for s, m in self._records if s == scenario])

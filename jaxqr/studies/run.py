@@ -13,8 +13,8 @@ import jax
 
 import jaxqr
 from jaxqr import checks, runner
+from jaxqr.studies import content, identity, tiles, upgrade
 from jaxqr.studies import folder as folders
-from jaxqr.studies import identity, tiles
 from jaxqr.studies.folder import Folder
 from jaxqr.studies.results import Results
 from jaxqr.studies.study import Study
@@ -50,7 +50,7 @@ def run_study(
         slurm: Run on a cluster: `jobs`, and submitit's parameters such as `timeout_min`.
         progress: Whether to show a bar. The default does in terminals and notebooks.
     """
-    study, folder = Study.read(study), Folder(os.fspath(out))
+    study, folder = study.afresh() if isinstance(study, Study) else Study.read(study), Folder(os.fspath(out))
     workers, width = (v if v is None else checks.count(k, v) for k, v in (("workers", workers), ("width", width)))
     worker = Worker(study)
     with folder.locked():
@@ -102,25 +102,44 @@ def _on_a_node(study: Study, folder: Folder, workers: int | None, jobs: list[Job
 def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, Any]:
     """The folder's manifest with this run's methods and replications, unless the study has changed."""
     study, manifest = worker.study, folder.read_manifest()
-    asked = identity.of_study(study)
-    if manifest is None:
-        if foreign := [name for name in folders.REPORTS if (folder.path / name).exists()]:
-            raise ValueError(f"{folder.path} holds a {foreign[0]} that this run would replace: choose another folder")
-        scenarios = [
-            {"name": s.name, "labels": s.labels, "terms": s.terms, "intercept": s.intercept}
-            | {"width": width or tiles.width(study, s)}
-            for s in study.scenarios
-        ]
-        manifest = {"format": folders.FORMAT, "study": asked, "cells": study.cells, "scenarios": scenarios}
-        manifest |= {"methods": {}, "runs": []}
-    change = identity.difference(manifest["study"], asked)
+    asked, code = identity.of_study(study), identity.of_code(study)
+    manifest = manifest or _new_manifest(folder, study, asked, width)
+    changes = [upgrade.from_format_1(folder, manifest, worker, asked)] if manifest["format"] == 1 else []
+    changes.append(identity.difference(manifest["study"], asked))
+    edits = {key: content.change(manifest["code"].get(key, now), now) for key, now in code.items()}
     for name in study.methods:
-        settings = identity.of_method(worker, name)
-        stored = manifest["methods"].setdefault(name, {"token": uuid.uuid4().hex[:12], "settings": settings})
-        change = change or identity.difference(stored["settings"], settings, f"methods.{name}")
-    if change:
-        raise ValueError(f"{folder.path} holds a different study: {change}. Choose another folder")
+        new = {"token": uuid.uuid4().hex[:12], "settings": identity.of_method(study, name)}
+        stored, key = manifest["methods"].setdefault(name, new), f"methods.{name}"
+        change = identity.difference(stored["settings"], new["settings"], key)
+        if folder.has_tiles(stored["token"]):
+            changes.append(change)
+        elif edits.pop(key, None) or change:  # it failed or was stopped before it stored anything
+            manifest["methods"][name] = new
+    changes += [f"{key}: {edit}" for key, edit in edits.items() if edit]
+    if change := next(filter(None, changes), None):
+        advice = ", or another name for the method" * change.startswith("methods.")
+        raise ValueError(f"{folder.path} holds a different study: {change}. Choose another folder{advice}")
+
+    for name in study.methods:
+        stored = manifest["methods"][name]
+        record = stored.pop("unchecked", False) and folder.read_tile(stored["token"], 0, 0)
+        if record is None or (record and not upgrade.reproduces(worker, name, record)):
+            checks.warn(f"the stored fits of {name} cannot be reproduced, so they are computed again")
+            stored["token"] = uuid.uuid4().hex[:12]
+    manifest["code"] |= code
     return manifest | {"title": study.title, "replications": study.replications, "tables": study.tables}
+
+
+def _new_manifest(folder: Folder, study: Study, record: dict[str, Any], width: int | None) -> dict[str, Any]:
+    if foreign := [name for name in folders.REPORTS if (folder.path / name).exists()]:
+        raise ValueError(f"{folder.path} holds a {foreign[0]} that this run would replace: choose another folder")
+    scenarios = [
+        {"name": s.name, "labels": s.labels, "terms": s.terms, "intercept": s.intercept}
+        | {"width": width or tiles.width(study, s)}
+        for s in study.scenarios
+    ]
+    manifest = {"format": folders.FORMAT, "study": record, "cells": study.cells, "scenarios": scenarios}
+    return manifest | {"methods": {}, "code": {}, "runs": []}
 
 
 def _provenance(slurm: dict[str, Any] | None) -> dict[str, str]:

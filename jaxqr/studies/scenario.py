@@ -4,12 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxqr import runner
 from jaxqr.outcomes import Continuous
 
 MOST_VALUES = 50_000_000  # in one data set
@@ -37,18 +33,10 @@ class Scenario:
     intercept: bool
     outcome: Continuous = dataclasses.field(default_factory=Continuous)
     groups: int | None = None  # row i is in group i mod groups
+    content: dict[str, Any] = dataclasses.field(default_factory=dict)  # what identifies a real table
+    as_given: "Scenario | None" = None  # the same table before its wild responses were pulled in, if it has any
 
     @property
     def name(self) -> str:
         """The labels as text."""
         return ", ".join(f"{key}={value}" for key, value in self.labels.items())
-
-
-def probe(scenario: Scenario, levels: list[float]) -> list[float]:
-    """A few numbers that change if a generator or a table does."""
-
-    def summary(tau: Array) -> Array:
-        data = scenario.generate(jax.random.key(0), tau, jnp.asarray(0), jnp.asarray(0.0))
-        return jnp.array([jnp.nansum(jnp.abs(v).ravel() * jnp.sqrt(1 + jnp.arange(jnp.size(v)))) for v in data])
-
-    return list(runner.call(jax.jit(jax.vmap(summary)), np.array(levels)).ravel().tolist())

@@ -10,7 +10,8 @@ import numpy as np
 import pydantic
 from pydantic import BeforeValidator, Field, model_validator
 
-from jaxqr import checks
+from jaxqr import checks, files
+from jaxqr.outcomes import Censored
 from jaxqr.studies import methods as estimators
 from jaxqr.studies.custom import Custom
 from jaxqr.studies.laws import Law, Number, Strict
@@ -78,8 +79,11 @@ class Study(Strict):
             for name, method in self.methods.items():
                 if method == estimators.NAMED["qr"] and len(scenario.terms) > scenario.rows:
                     raise ValueError(f"methods: {name} needs n ≥ p, and one scenario has {scenario.name}")
-                if getattr(method, "moves", None) == "marginal" and scenario.groups:
+                moves = method.options(scenario)["moves"] if isinstance(method, estimators.Bayes) else None
+                if moves == "marginal" and scenario.groups:
                     raise ValueError(f"methods: {name}: marginal moves cannot be combined with groups")
+                if moves == "gibbs" and isinstance(scenario.outcome, Censored):
+                    raise ValueError(f"methods: {name}: a censored outcome has no gibbs moves; leave out moves")
         return self
 
     @classmethod
@@ -93,8 +97,8 @@ class Study(Strict):
         try:
             keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             if isinstance(keys.get("data"), dict) and isinstance(keys["data"].get("file"), str):
-                keys["data"]["file"] = str(path.resolve().parent / keys["data"]["file"])
-            return cls(**{"title": path.stem} | keys)
+                keys["data"]["file"] = str(path.resolve().parent / files.system_name(keys["data"]["file"]))
+            return cls(**{"title": files.readable(path.stem)} | keys)
         except UnicodeError:
             raise ValueError(f"{path.name}: is not UTF-8 text") from None
         except ValueError as error:
@@ -105,6 +109,16 @@ class Study(Strict):
         if isinstance(names := changes.get("methods"), list):
             changes["methods"] = {name: self.methods.get(name, name) for name in names}
         return Study(**{key: getattr(self, key) for key in Study.model_fields} | changes) if changes else self
+
+    def afresh(self) -> "Study":
+        """A copy that reads its table and traces its user's code again, in case they were edited since."""
+        methods = dict(self.methods)
+        for name, method in methods.items():
+            if isinstance(method, estimators.Estimator):
+                methods[name] = estimators.Estimator(method.function)
+            elif isinstance(method, estimators.Bayes) and method.has_own_prior:
+                estimators.chains.clear_cache()
+        return self.replace(methods=methods)
 
     @functools.cached_property
     def scenarios(self) -> list[Scenario]:

@@ -13,6 +13,7 @@ NOTE = (
     "Monte Carlo standard errors are in brackets. A method is marked best only if it beats "
     "every other in a paired comparison at the 5% level."
 )
+SHARES = "coverage", "coverage_posterior", "true_selection", "false_selection"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "τ": r"$\tau$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"} | {"\n": " ", "\r": " "}
@@ -39,8 +40,10 @@ def build(summary: pd.DataFrame, metrics: list[str]) -> list[Table]:
         if len(rows):
             finite = rows["mcse"][rows["mcse"] > 0]
             digits = int(np.clip(1 - np.floor(np.log10(finite.median()) + 0.3), 0, 12)) if len(finite) else 3
-            cells = [_figure(*pair, digits) for pair in zip(rows["value"], rows["mcse"], strict=True)]
-            result.append(_pivot(TITLES[metric], rows, cells))
+            figures = zip(rows["value"], rows["mcse"], rows["replications"] - rows["failed"], strict=True)
+            cells = [_share(v, e, n, digits) if metric in SHARES else _figure(v, e, digits) for v, e, n in figures]
+            bounded = any(sign in cell for cell in cells for sign in "<>")
+            result.append(_pivot(TITLES[metric] + " (< and > give a 95% bound)" * bounded, rows, cells))
     rows = summary[summary["versus"] == ""].sort_values("metric", key=lambda m: m != "r_hat", kind="stable")
     rows = rows.drop_duplicates(["scenario", "error", "tau", "method"]).sort_index().assign(term="", best=False)
     cells = [
@@ -57,10 +60,10 @@ def headline(summary: pd.DataFrame) -> str:
 
 
 def text(title: str, tables: list[Table]) -> str:
-    """For a terminal."""
+    """For a terminal, whose encoding may be ASCII."""
     blocks = [title]
     for table in tables:
-        lines = _lines(table, str, "*{}")
+        lines = _lines(table, lambda cell: "tau" if cell == "τ" else cell, "*{}")
         blocks.append("\n".join([table.title, *("  ".join(line).rstrip() for line in lines)]))
     return "\n\n".join([*blocks, NOTE.replace("best", "best (*)")])
 
@@ -100,6 +103,14 @@ def latex(tables: list[Table]) -> str:
 def _figure(value: float, error: float, digits: int) -> str:
     shown = [f"{x:.2e}" if abs(x) > 1e7 else f"{x:z.{digits}f}" for x in (value, error)]
     return "none" if np.isnan(value) else shown[0] if np.isnan(error) else "{} ({})".format(*shown)
+
+
+def _share(value: float, error: float, count: int, digits: int) -> str:
+    """Replications that all agree give an error of zero but no certainty, so they get the exact binomial bound."""
+    if value in (0, 1):
+        bound, digits = 0.05 ** (1 / count), max(digits, len(str(count)) - 1, 2)
+        return f"{value:.{digits}f} (" + (f">{bound:.{digits}f})" if value else f"<{1 - bound:.{digits}f})")
+    return _figure(value, error, max(digits, -int(np.floor(np.log10(error)))) if error > 1e-12 else digits)
 
 
 def _pivot(title: str, rows: pd.DataFrame, cells: list[str]) -> Table:

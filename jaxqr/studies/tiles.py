@@ -59,7 +59,7 @@ class Worker:
         tile = self.tile(scenario, lanes, method)
         with np.errstate(all="ignore"):  # a failed fit is a row with a reason
             fits = self.study.methods[method].fit(tile)
-            record = _scored(tile, fits)
+            record = scored(tile, fits)
         if "trace" in fits:
             record["trace"] = fits["trace"][lanes < len(self.study.cells), :, :TRACED_TERMS].astype(np.float32)
         return record
@@ -92,7 +92,8 @@ def _draw(
     return scenario.generate(key, tau, *law), jax.random.key_data(jax.random.fold_in(chain, (tau * 1e9).astype(int)))
 
 
-def _scored(tile: Tile, fits: dict[str, Any]) -> dict[str, np.ndarray]:
+def scored(tile: Tile, fits: dict[str, Any]) -> dict[str, np.ndarray]:
+    """The fits with their losses and status."""
     data, estimate = tile.data, fits["estimate"]
     mu = (data.X_test @ estimate[..., None])[..., 0]
     mad = np.abs(mu - (data.X_test @ data.beta[..., None])[..., 0]).mean(1)

@@ -1,4 +1,8 @@
-"""The command line, and the CSV files that spreadsheets save."""
+"""The command line."""
+
+import os
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -6,28 +10,7 @@ from samples import line
 
 import jaxqr
 from jaxqr import cli
-from jaxqr.data import csvfile, design
-
-CLEAN = pd.DataFrame({"y": [1.5, -2.25, 1200.5], "x": [1.0, 2.0, 3.0], "g": ["a", "b c", "a"]})
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "y,x,g\n1.5,1,a\n-2.25,2,b c\n1200.5,3,a",
-        "\ufeffy,x,g\r\n1.5,1,a\r\n-2.25,2,b c\r\n1200.5,3,a\r\n",
-        "y;x;g\n1,5;1;a\n-2,25;2;b c\n1.200,5;3;a\n",
-        "sep=;\ny;x;g\n1,5;1;a\n−2,25;2;b c\n1 200,5;3;a\n",
-        "y\tx\tg\n1.5\t1\ta\n-2.25\t2\tb c\n1200.5\t3\ta\n",
-        'Results, 2026,\n,,\ny,x,g\n1.5,1,a\n,,\n\n-2.25,2,"b c"\n"1,200.5",3,a\n,,\n',
-        "y, x, g,\n1.5, 1, a ,\n-2.25, 2, b c,\n1200.5, 3, a,\n",
-        ",y,x,g\n0,1.5,1,a\n1,-2.25,2,b c\n2,1200.5,3,a\n",
-    ],
-)
-def test_saved_forms_give_the_clean_table(tmp_path, text):
-    (tmp_path / "data.csv").write_text(text, encoding="utf-8", newline="")
-    table = csvfile.read(tmp_path / "data.csv", ["y", "x"])
-    assert table.to_dict("list") == CLEAN.to_dict("list")
+from jaxqr.data import datafile, design
 
 
 @pytest.fixture
@@ -59,7 +42,10 @@ def test_fit_prints_and_writes_what_the_library_gives(main):
         (None, ["fit", "data.csv", "y ~ x", "--lower", "0"], "beyond the limits"),
         (None, ["run", "sprase", "--out", "out"], "the bundled studies are"),
         (None, ["run", "sparse", "--out", "out", "--methods", "BLQR"], "BLQR"),
+        (None, ["run", "sparse", "--out", "data.csv"], "cannot write data.csv: it is not a folder"),
+        (None, ["fit", "data.csv", "y ~ x", "--sheet", "a"], "not a workbook"),
         (None, ["report", "."], "holds no study"),
+        (b"Y,X\n1,2\nx,3", ["fit", "data.csv", "y ~ x"], "its header is Y, X"),
         (b"", ["fit", "data.csv", "y ~ x"], "is empty"),
         (b"y;x\n1,200;1\n2,500;2\n3,100;4", ["fit", "data.csv", "y ~ x"], "1,200 is ambiguous"),
         (b"y,x\n1,5,1\n2,5,2", ["fit", "data.csv", "y ~ x"], "more values than"),
@@ -77,10 +63,50 @@ def test_a_mistake_gets_one_line(main, tmp_path, content, arguments, message):
     assert message in error
 
 
+@pytest.mark.parametrize("out", ["data.csv", "data.csv/below", "taken", "dangling", "/proc"])
+def test_an_unwritable_output_is_found_before_the_fit(main, tmp_path, monkeypatch, out):
+    (tmp_path / "taken" / "fit.nc").mkdir(parents=True)
+    (tmp_path / "dangling").mkdir()
+    (tmp_path / "dangling" / "summary.csv").symlink_to("none/summary.csv")
+    monkeypatch.setattr(jaxqr, "fit", lambda *_, **__: pytest.fail("the fit began"), raising=False)
+    status, _, error = main("fit", "data.csv", "y ~ x", "--out", out, "--overwrite")
+    assert status == 2 and out in error
+
+
+def test_codes_and_identifiers_reach_the_fit_as_labels(main, monkeypatch):
+    seen = []
+    monkeypatch.setattr(jaxqr, "fit", lambda formula, table, *_, **__: seen.append(table), raising=False)
+    line().assign(code=["1.1", "1.10", "1.2"] * 100, id=range(10**17, 10**17 + 300)).to_csv("data.csv", index=False)
+    assert main("fit", "data.csv", "y ~ x + C(code)", "--cluster", "id")[0] == 0
+    built = design.build("y ~ x + C(code)", seen[0], cluster="id")
+    assert (built.terms[2:], len(built.labels("cluster"))) == (["C(code)[T.1.10]", "C(code)[T.1.2]"], 300)
+
+
+def test_an_ascii_locale_and_a_damaged_cache(tmp_path):
+    line(20).rename(columns={"x": "größe"}).to_csv(tmp_path / "größe.csv", index=False)
+    study = 'methods."ré" = "qr"\nreplications = 2\n[data]\nfile = "größe.csv"\nformula = "y ~ größe"'
+    (tmp_path / "étude.toml").write_text(study, encoding="utf-8")
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    environment["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path / "cache")
+
+    def run(out):
+        command = [sys.executable, "-m", "jaxqr", "run", "étude.toml", "--out", out, "--methods", "ré"]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+
+    first = run("é1")
+    assert first.stdout.decode().startswith("étude\n") and first.stdout.decode().endswith("é1\n")
+    assert "größe" in (tmp_path / "é1" / "summary.csv").read_text("utf-8")
+    entry = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:100])
+    second = run("é2")
+    assert (second.stdout, second.stderr) == (first.stdout[:-2] + b"2\n", b"")
+    assert entry.stat().st_size > 100
+
+
 def test_two_spellings_of_a_category(tmp_path):
     (tmp_path / "data.csv").write_text("y,g\n1,caf\u00e9\n2,cafe\u0301\n3,North\n4,north.\n5,north.", encoding="utf-8")
     with pytest.warns(jaxqr.JaxqrWarning, match="'North', 'north.', which look alike"):
-        terms = design.build("y ~ g", csvfile.read(tmp_path / "data.csv", ["y", "g"])).terms
+        terms = design.build("y ~ g", datafile.read(tmp_path / "data.csv", ["y", "g"])).terms
     assert terms == ["Intercept", "g[T.caf\u00e9]", "g[T.north.]"]
 
 

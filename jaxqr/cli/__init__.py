@@ -3,11 +3,11 @@
 import argparse
 import errno
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jaxqr
+from jaxqr.cli import console
 
 
 def parser() -> argparse.ArgumentParser:
@@ -31,11 +31,11 @@ def parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="rebuild a study's reports without sampling")
     report.add_argument("folder")
 
-    fit = commands.add_parser("fit", help="fit a formula to a CSV file", allow_abbrev=False)
-    fit.add_argument("file")
+    fit = commands.add_parser("fit", help="fit a formula to a data file", allow_abbrev=False)
+    fit.add_argument("file", help="CSV, Excel, Stata, Parquet or Arrow")
     fit.add_argument("formula", help='such as "y ~ x + C(g)"')
     fit.add_argument("--tau", type=_numbers, default=[0.5], metavar="0.1,0.5", help="quantile levels (default: 0.5)")
-    fit.add_argument("--prior", help="lasso, horseshoe, spike_and_slab, ... (default: weak)")
+    fit.add_argument("--prior", help="the Bayesian lasso, horseshoe, spike_and_slab, ... (default: weak)")
     fit.add_argument("--unshrunk", type=_names, metavar="A,B", help="terms that the prior leaves alone")
     fit.add_argument("--out", metavar="DIR", help="write summary.csv, fit.nc and coefficients.png there")
     fit.add_argument("--overwrite", action="store_true", help="replace a fit that is already in DIR")
@@ -49,19 +49,21 @@ def parser() -> argparse.ArgumentParser:
     for name in "chains", "draws", "warmup", "thin", "seed":
         fit.add_argument(f"--{name}", type=int, metavar="N", help="as in jaxqr.fit")
     fit.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the file's decimal mark, . or ,")
+    fit.add_argument("--missing", type=_names, metavar="NA,-99", help="all that stands for a missing value")
+    fit.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
     fit.add_argument("--encoding", default="utf-8-sig", help="the file's encoding (default: UTF-8)")
     return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gives one line and status 2."""
+    console.print_any_text()
     arguments = parser().parse_args(argv)
     try:
         from jaxqr.cli import commands
 
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            commands.keep_compiled_programs()
+        with console.plain_warnings():
+            console.keep_compiled_programs()
             print(getattr(commands, arguments.command)(arguments))
     except KeyboardInterrupt:
         print("\nstopped" + "; the same command resumes" * (arguments.command == "run"), file=sys.stderr)

@@ -1,24 +1,15 @@
 """What each command does. Each returns the text to print."""
 
 import codecs
-import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import jaxqr
 from jaxqr import checks, files, outcomes, priors
-from jaxqr.data import csvfile, formulas
+from jaxqr.data import datafile, formulas
 
-
-def keep_compiled_programs() -> None:
-    """Use JAX's persistent cache, so that a second run starts sooner. JAX's own settings come first."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxqr"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+FIT_FILES = "fit.nc", "summary.csv", "coefficients.png"
 
 
 def run(arguments: Namespace) -> str:
@@ -37,7 +28,7 @@ def report(arguments: Namespace) -> str:
 
 
 def fit(arguments: Namespace) -> str:
-    """Fit a CSV file."""
+    """Fit a data file."""
     roles = _given(arguments, "weights", "cluster", "group")
     options = roles | _given(arguments, "unshrunk", "chains", "draws", "warmup", "thin", "seed")
     if arguments.prior:
@@ -55,15 +46,19 @@ def fit(arguments: Namespace) -> str:
         raise ValueError(f"--encoding {arguments.encoding!r} is not known; try cp1252 or utf-16") from None
     out = arguments.out and Path(arguments.out)
     if out and not arguments.overwrite:
-        for name in "fit.nc", "summary.csv", "coefficients.png":
+        for name in FIT_FILES:
             if (out / name).exists():
                 raise ValueError(f"{out / name} exists: choose another folder, or add --overwrite")
 
-    wanted = [*formulas.names_in(arguments.formula), *roles.values()]
-    table = csvfile.read(arguments.file, wanted, arguments.decimal, arguments.encoding)
+    formula = files.readable(arguments.formula)
+    columns = dict.fromkeys((name for role, name in roles.items() if role != "weights"), True)
+    columns |= formulas.columns_in(formula) | ({roles["weights"]: False} if "weights" in roles else {})
+    labels = [name for name, is_label in columns.items() if is_label]
+    spelling = _given(arguments, "decimal", "encoding", "missing", "sheet")
+    table = datafile.read(arguments.file, columns, labels, **spelling)
     if out:
-        out.mkdir(parents=True, exist_ok=True)
-    result = jaxqr.fit(arguments.formula, table, arguments.tau, **options)
+        files.prepare(out, *FIT_FILES)
+    result = jaxqr.fit(formula, table, arguments.tau, **options)
     if out:
         result.save(out / "fit.nc")
         files.write_csv(out / "summary.csv", result.summary().reset_index())
@@ -73,4 +68,11 @@ def fit(arguments: Namespace) -> str:
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+    """The options that the user gave. None of them is a path, so their text is decoded."""
+
+    def decoded(value: object) -> object:
+        if isinstance(value, list):
+            return [decoded(item) for item in value]
+        return files.readable(value) if isinstance(value, str) else value
+
+    return {name: decoded(getattr(arguments, name)) for name in names if getattr(arguments, name) is not None}

@@ -1,36 +1,42 @@
 """CSV files as spreadsheets save them."""
 
 import csv
+import dataclasses
 import itertools
+import re
 from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
-from jaxqr.checks import listed
+from jaxqr.data import cells
 
 SEPARATORS = ",;\t|"
-MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "."]
-_SPACES = "[\\s\u00a0\u202f'’]"
 
 
-def read(
-    path: str | Path, wanted: Collection[str], decimal: str | None = None, encoding: str = "utf-8-sig"
-) -> pd.DataFrame:
-    """The table whose header is the first row that holds the wanted names."""
+def read(path: Path, reading: cells.Reading, encoding: str) -> pd.DataFrame:
+    """The table whose header is the first row that holds the wanted names, indexed by the file's row numbers."""
     try:
-        separator, skipped, header = _header(Path(path), wanted, encoding)
-        table = pd.read_csv(
+        separator, header, padded = _layout(path, reading.wanted, encoding)
+        spare = len(header.names)  # one more column, for a separator at the end of each row
+        reading = dataclasses.replace(reading, comma_likely=separator == ";")
+        as_text = [  # pandas reads the others' numbers faster, but forgets how they were written
+            place
+            for place, name in enumerate(header.names)
+            if name in reading.labels or name in padded or not reading.dots_are_decimal
+        ]
+        grid = pd.read_csv(
             path,
             sep=separator,
-            skiprows=skipped,
-            names=range(len(header) + 1),  # one spare, for a separator at the end of each row
-            dtype=None if separator == "," and decimal != "," else str,
+            skiprows=header.row + 1,
+            names=range(spare + 1),
+            dtype=dict.fromkeys(as_text, "string"),
             encoding=encoding,
             keep_default_na=False,
-            na_values=MISSING,
-            skipinitialspace=separator != "\t",
+            na_values=[""],
             low_memory=False,
+            skip_blank_lines=False,
+            skipinitialspace=separator != "\t",
         )
     except UnicodeError:
         raise ValueError(
@@ -38,58 +44,24 @@ def read(
         ) from None
     except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(f"{path}: {str(error).split('error: ')[-1].strip()}") from None
-    if not isinstance(table.index, pd.RangeIndex) or table[len(header)].notna().any():
-        row = table[len(header)].notna().argmax() + 1
-        raise ValueError(f"{path}: data row {row} has more values than the header's {len(header)} names")
-
-    for key, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        text = column.astype("string").str.strip().str.normalize("NFC")
-        table[key] = text.mask(text.isin(MISSING))
-    table = table.dropna(how="all")
-    if len(table) and any(str(value).lower().rstrip(":") in ("total", "totals", "sum") for value in table.iloc[-1]):
-        raise ValueError(f"{path}: the last row looks like a total; remove it")
-    named = {key: name for key, name in enumerate(header) if name}
-    columns = [_numbers(table[key].rename(name), separator, decimal, name in wanted) for key, name in named.items()]
-    return pd.concat(columns, axis=1).reset_index(drop=True)
+    overflowing = grid[spare].astype("string").fillna("").str.strip() != ""
+    if not isinstance(grid.index, pd.RangeIndex) or overflowing.any():
+        row = header.row + 2 + (overflowing.argmax() if isinstance(grid.index, pd.RangeIndex) else 0)
+        raise ValueError(f"{path}: row {row} has more values than the header's {spare} names")
+    return cells.interpret(grid, header, reading)
 
 
-def _header(path: Path, wanted: Collection[str], encoding: str) -> tuple[str, int, list[str]]:
+def _layout(path: Path, wanted: Collection[str], encoding: str) -> tuple[str, cells.Header, set[str]]:
+    """From the first lines: the separator, the header, and the columns with a value such as 007."""
     with path.open(encoding=encoding, newline="") as file:
-        lines = list(itertools.islice(file, 100))
+        lines = list(itertools.islice(file, cells.HEADER_ROWS))
     if any("\0" in line for line in lines):
         raise UnicodeError
-    candidates = []
-    for separator in SEPARATORS:
-        for number, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")):
-            cells = [cell.strip() for cell in row]
-            score = len(set(wanted) & set(cells)), sum(map(bool, cells)), -number
-            candidates.append((score, separator, number + 1, cells))
-    if not candidates:
+    if not lines:
         raise ValueError(f"{path} is empty")
-    _, separator, skipped, header = max(candidates, key=lambda candidate: candidate[0])
-    if missing := [name for name in wanted if name not in header]:
-        raise ValueError(f"{path} has no column {listed(map(repr, missing))}; its header is {listed(header, 20)}")
-    return separator, skipped, header
-
-
-def _numbers(column: pd.Series, separator: str, decimal: str | None, wanted: bool) -> pd.Series:
-    """Text as numbers, if all of it reads as numbers with one decimal mark."""
-    if column.dtype != "string":
-        return column
-    text = column.dropna().str.replace("−", "-").str.replace(rf"(?<=\d){_SPACES}(?=\d{{3}})", "", regex=True)
-    readings = {}
-    for mark in decimal or ".,":
-        other = "," if mark == "." else "."
-        pattern = rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
-        if (text.str.fullmatch(pattern) & text.str.contains(r"\d")).all():
-            readings[mark] = text.str.replace(other, "").str.replace(mark, ".").astype(object).astype(float)
-    if len(readings) == 2 and (differ := readings["."] != readings[","]).any():
-        value = text[differ].iloc[0]
-        if separator == ";" or "," in value:
-            if not wanted:
-                return column
-            raise ValueError(f"column {column.name!r}: {value} is ambiguous; say whether the decimal mark is . or ,")
-    if not readings:
-        return column
-    numbers = next(iter(readings.values()))
-    return (numbers.astype("Int64") if text.str.fullmatch(r"-?\d{1,15}").all() else numbers).reindex(column.index)
+    rows = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=mark != "\t")) for mark in SEPARATORS}
+    headers = {mark: cells.find_header(rows[mark], wanted) for mark in SEPARATORS}
+    separator = max(headers, key=lambda mark: headers[mark].merit)
+    (header := headers[separator]).require(wanted, path)
+    named = (pair for row in rows[separator] for pair in zip(header.names, row, strict=False))
+    return separator, header, {name for name, cell in named if re.fullmatch(cells.PADDED, cell)}

@@ -11,7 +11,7 @@ from jax import Array
 from pydantic import Field
 
 from jaxqr import checks
-from jaxqr.data import csvfile, formulas
+from jaxqr.data import datafile, formulas
 from jaxqr.data import design as formula_design
 from jaxqr.studies import content, wild
 from jaxqr.studies.laws import Law, Positive, Strict
@@ -27,6 +27,8 @@ class Splits(Strict):
     table: Any = Field(None, exclude=True)
     train: Positive = 0.7  # a share of the rows, or their number
     decimal: Literal[".", ","] | None = None
+    missing: list[str] | None = None
+    sheet: str | None = None
 
     def scenarios(self, laws: dict[str, Law]) -> list[Scenario]:
         """The one scenario."""
@@ -58,7 +60,9 @@ class Splits(Strict):
         if sum(source is not None for source in (self.file, self.dataset, self.table)) != 1:
             raise ValueError("data: give one of file, dataset and table")
         if self.file is not None:
-            return csvfile.read(self.file, formulas.names_in(self.formula), self.decimal)
+            columns = formulas.columns_in(self.formula)
+            labels = [name for name, is_label in columns.items() if is_label]
+            return datafile.read(self.file, columns, labels, self.decimal, missing=self.missing, sheet=self.sheet)
         if self.dataset is None:
             return self.table
         from sklearn.datasets import load_diabetes

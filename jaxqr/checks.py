@@ -22,7 +22,7 @@ class JaxqrWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the caller's own line."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("jaxqr."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("jaxqr.", "pydantic.", "functools")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, JaxqrWarning, stacklevel=level)
 

@@ -103,6 +103,14 @@ def test_an_ascii_locale_and_a_damaged_cache(tmp_path):
     assert entry.stat().st_size > 100
 
 
+def test_a_study_reads_a_workbook_and_warns_once(main, tmp_path):
+    line(30).assign(y=lambda d: d.y.mask(d.index == 4, -99)).to_excel("data.xlsx", sheet_name="a", index=False)
+    data = 'file = "data.xlsx"\nsheet = "a"\nmissing = ["-99"]\nformula = "y ~ x"'
+    (tmp_path / "s.toml").write_text(f'methods = ["qr"]\n[data]\n{data}')
+    status, out, error = main("run", "s.toml", "--out", "out", "--replications", "2")
+    assert (status, error.count("dropped 1 of 30 rows")) == (0, 1) and "n=20" in out
+
+
 def test_two_spellings_of_a_category(tmp_path):
     (tmp_path / "data.csv").write_text("y,g\n1,caf\u00e9\n2,cafe\u0301\n3,North\n4,north.\n5,north.", encoding="utf-8")
     with pytest.warns(jaxqr.JaxqrWarning, match="'North', 'north.', which look alike"):

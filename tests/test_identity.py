@@ -205,6 +205,7 @@ def test_format_1_computes_again_what_it_cannot_reproduce(edit, method, tmp_path
     np.testing.assert_array_equal(resumed.estimates(method)["estimate"], fresh.estimates(method)["estimate"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:y holds wild")
 def test_format_1_computes_again_what_wild_values_had_wrecked(tmp_path):
     study, folder = own_studies.with_table(tmp_path / "data.csv", 99999), released("wild", tmp_path)

@@ -1,6 +1,7 @@
 """What the command's own process sets up: its streams, its warnings and its cache of compiled programs."""
 
 import contextlib
+import functools
 import io
 import os
 import re
@@ -33,17 +34,19 @@ def keep_compiled_programs() -> None:
 
 @contextlib.contextmanager
 def plain_warnings() -> Iterator[None]:
-    """Show each warning as one line. The filters are left alone."""
-    before, warnings.showwarning = warnings.showwarning, _show
+    """Show each warning once, as one line. The filters are left alone."""
+    before, warnings.showwarning = warnings.showwarning, functools.partial(_show, set())
     try:
         yield
     finally:
         warnings.showwarning = before
 
 
-def _show(message: Warning | str, *_: object, **__: object) -> None:
-    if not (trouble := _CACHE_TROUBLE.match(str(message))):
-        print(f"warning: {message}", file=sys.stderr)
+def _show(shown: set[str], message: Warning | str, *_: object, **__: object) -> None:
+    if not (trouble := _CACHE_TROUBLE.match(text := str(message))):
+        if text not in shown:
+            print(f"warning: {text}", file=sys.stderr)
+        shown.add(text)
     elif trouble[1] == "reading":  # JAX compiles again, but never replaces an entry that exists
         with contextlib.suppress(OSError):
             for entry in _cache().glob(f"{trouble[2]}-*-cache"):

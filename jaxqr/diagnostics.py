@@ -10,6 +10,7 @@ from scipy import fft
 from scipy.special import ndtri
 
 BLOCK = 8  # variables at a time, which stay in cache
+TAILS = 0.05, 0.95  # the paper's. Give them to ArviZ as `prob`: its default varies with its version and settings
 
 
 def diagnose(draws: np.ndarray) -> dict[str, np.ndarray]:
@@ -25,9 +26,12 @@ def _diagnose(x: np.ndarray) -> np.ndarray:
     half = x.shape[-1] // 2
     split = np.ascontiguousarray(np.concatenate([x[..., :half], x[..., -half:]], axis=1))
     ranks, ordered = _normal_scores(split)
-    last = ordered.shape[1] - 1  # no draw lies between a quantile and the order statistic below it
-    low, high, left, right = ordered.T[[int(0.05 * last), int(0.95 * last), last // 2, last // 2 + 1], :, None, None]
-    centred, sd = split - (left + right) / 2, split.std((1, 2), ddof=1)
+    median = ordered[:, ordered.shape[1] // 2 + np.array([-1, 0])].mean(1)
+    if x.shape[-1] % 2:  # the halves lack each chain's middle draw, which the quantiles and the spread count
+        ordered = np.sort(x.reshape(len(x), -1))
+    # No draw lies between a quantile and the order statistic below it.
+    low, high = ordered.T[[int(tail * (ordered.shape[1] - 1)) for tail in TAILS], :, None, None]
+    centred, sd = split - median[:, None, None], ordered.std(1, ddof=1)
     series = [ranks, centred / np.where(sd > 0, sd, 1)[:, None, None], split <= low, split <= high]
     bulk, mean, *tails = _ess(np.array(series, np.float32))
     r_hat = np.fmax(_r_hat(ranks), _r_hat(_normal_scores(np.abs(centred))[0]))
@@ -72,6 +76,7 @@ def _ess(x: np.ndarray) -> np.ndarray:
     pairs = even + rho[..., 1 : 2 * count : 2]
     used = np.logical_and.accumulate(pairs > 0, -1)
     used[..., -1] = False
-    following = np.take_along_axis(even, used.sum(-1, keepdims=True), -1)[..., 0]
-    time = 2 * (np.minimum.accumulate(pairs, -1) * used).sum(-1) - 1 + np.maximum(following, 0)
+    ending = np.where(pairs >= 0, even, np.maximum(even, 0))  # a short chain can end before a pair is negative
+    following = np.take_along_axis(ending, used.sum(-1, keepdims=True), -1)[..., 0]
+    time = 2 * (np.minimum.accumulate(pairs, -1) * used).sum(-1) - 1 + following
     return np.where(pooled[..., 0] > 0, size / np.maximum(time, 1 / np.log10(size)), size)

@@ -1,17 +1,20 @@
 """The one driver of compiled work: precision, devices, threads and progress."""
 
+import contextlib
+import contextvars
 import functools
 import os
 import queue
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from jaxqr.core import forks
 from jaxqr.core.products import VECTOR
 
 T = TypeVar("T")
@@ -20,6 +23,9 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # in sequence: handing tiny steps over costs more
 }
+# What a job inherits from those who started it: their signals that they have given up, and their progress bar.
+_abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("abandoned", default=())
+_bar: contextvars.ContextVar[Any] = contextvars.ContextVar("bar", default=None)
 
 
 def program(function: Callable[..., Any], **options: Any) -> Any:
@@ -29,8 +35,18 @@ def program(function: Callable[..., Any], **options: Any) -> Any:
 
 def call(function: Callable[..., Any], *arguments: Any, x64: bool = True) -> Any:
     """Run a program in the given precision, whatever JAX's settings, and return NumPy arrays."""
+    forks.refuse_if_forked()
+    check_in()
     with jax.enable_x64(x64):
         return jax.tree.map(np.asarray, function(*arguments))
+
+
+def check_in() -> None:
+    """Between the steps of a long job: stop if Ctrl-C or an error has ended the run, and keep the bar's clock going."""
+    if any(signal.is_set() for signal in _abandoned.get()):
+        raise CancelledError
+    if (bar := _bar.get()) is not None:
+        bar.update(0)
 
 
 def on_cpu() -> bool:
@@ -73,18 +89,20 @@ def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iter
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for index in range(workers):
         idle.put(devices[index % len(devices)])
-    local = threading.local()
+    local, abandoned = threading.local(), threading.Event()
 
     def work(job: Callable[[], T]) -> T:
+        _abandoned.set((*_abandoned.get(), abandoned))
         with jax.default_device(local.device):
             return job()
 
     pool = ThreadPoolExecutor(workers, initializer=lambda: setattr(local, "device", idle.get()))
     try:
-        futures = {pool.submit(work, job): index for index, job in enumerate(jobs)}
+        futures = {pool.submit(contextvars.copy_context().run, work, job): index for index, job in enumerate(jobs)}
         for future in as_completed(futures):
             yield futures.pop(future), future.result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
 
 
@@ -102,10 +120,17 @@ def in_tiles(function: Callable[[np.ndarray], np.ndarray], lanes: int, doubles: 
     return np.concatenate(each(function, tiles), -1)[..., :lanes]
 
 
-def progress(total: int, unit: str, show: bool | None = None, done: int = 0) -> Any:
+@contextlib.contextmanager
+def progress(total: int, unit: str, show: bool | None = None, done: int = 0) -> Iterator[Any]:
     """A bar with the time remaining. By default it appears in terminals and notebooks, for long jobs."""
     from tqdm import tqdm
 
     if show is None:
         show = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, initial=done, unit=unit, delay=1.5, disable=not show, leave=False, smoothing=0.05)
+    options = {"delay": 1.5, "miniters": 0, "leave": False, "smoothing": 0.05}
+    with tqdm(total=total, initial=done, unit=unit, disable=not show, **options) as bar:
+        outer = _bar.set(bar)
+        try:
+            yield bar
+        finally:
+            _bar.reset(outer)

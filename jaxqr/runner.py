@@ -23,14 +23,18 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # in sequence: handing tiny steps over costs more
 }
+ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # What a job inherits from those who started it: their signals that they have given up, and their progress bar.
 _abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("abandoned", default=())
 _bar: contextvars.ContextVar[Any] = contextvars.ContextVar("bar", default=None)
 
 
-def program(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for an outermost program."""
-    return jax.jit(function, compiler_options=CPU_OPTIONS, **options)
+def program(function: Callable[..., Any], one_core: bool = False, **options: Any) -> Any:
+    """`jax.jit` for an outermost program.
+
+    `one_core` suits tiles, which have a core each: XLA would split their small steps, at twice the cost.
+    """
+    return jax.jit(function, compiler_options=CPU_OPTIONS | (ONE_CORE if one_core else {}), **options)
 
 
 def call(function: Callable[..., Any], *arguments: Any, x64: bool = True) -> Any:

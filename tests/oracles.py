@@ -60,8 +60,9 @@ def grid_mass(prior):
         density = stats.gennorm.pdf(B, prior.exponent, scale=h ** (-1 / prior.exponent))
     elif isinstance(prior, priors.Lasso):
         density = stats.laplace.pdf(B, scale=h**-0.5)
-    else:
-        density = h / (2 * B**2) * np.exp(-h / B)
+    else:  # from the distribution function, as a small λ puts all the mass inside the cells next to zero
+        with np.errstate(divide="ignore"):
+            density = np.diff(np.sign(EDGES)[:, None] * np.exp(-h / np.abs(EDGES)[:, None]), axis=0) / (2 * WIDTH)
     adaptive = isinstance(prior, priors.AdaptiveLasso | priors.ReciprocalAdaptiveLasso)
     return (separate if adaptive else shared)(masses(density), weights)
 

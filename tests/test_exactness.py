@@ -17,6 +17,9 @@ from jaxqr.core.variates import normal_outside
 from jaxqr.kernels import sweep as kernel
 from jaxqr.kernels.groups import Effects
 from jaxqr.kernels.model import Groups, Model
+from jaxqr.studies.measures import OK
+from jaxqr.studies.study import Study
+from jaxqr.studies.tiles import Worker
 
 SCALE = priors.InverseGamma(2.0, 1.0)
 X, Y, TAU = oracles.small_problem()
@@ -45,7 +48,7 @@ def quadrature_z(name, prior=None, **options):
     return worst_z(oracles.chain_features(chains(prior or PRIORS[name], scale=SCALE, **options)), exact(name))
 
 
-def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lanes=8192):
+def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lanes=8192, dtype="float64"):
     """Start from the prior, then alternate new data with a sweep. The prior must remain the law."""
     rng = np.random.default_rng(2)
     beta, hyper = oracles.prior_draw(PRIORS[name], rng, (columns, lanes))
@@ -72,7 +75,7 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
         values += [jnp.log(state.extra.precision), jnp.tanh(state.extra.values**2).mean(0)] if groups else []
         return jnp.stack(values)
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(dtype == "float64"):
         model = jax.device_put(model)
         state = kernel.State(beta, sigma, hyper, effects, np.zeros(lanes, np.int32), np.uint32(0))
         step = jax.jit(lambda y, state: kernel.sweep(model.replace(y=y), seed, state))
@@ -84,7 +87,8 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
             if turn == 0:
                 before = statistics(state, y)
             state = step(y, state)
-        assert np.mean(np.asarray(state.beta) != beta) > 0.6
+        assert state.beta.dtype == dtype
+        assert np.mean(np.asarray(state.beta) != beta.astype(dtype)) > 0.6
         return worst_z(np.asarray(statistics(state, y) - before))
 
 
@@ -163,6 +167,64 @@ def test_the_wide_draw_with_flat_coefficients_matches_the_square_one():
     square = chains(PRIORS["lasso"], X=design, y=y, weights=1.0 * (np.arange(12) < 7), **options).beta
     moments = [np.vstack([beta.mean(1).T, np.abs(beta).mean(1).T]) for beta in (wide, square)]
     assert oracles.two_sample_z(*moments) < Z_LIMIT
+
+
+class JointStepAlone(priors.ReciprocalLasso):
+    def update(self, rng, hyper, block):
+        lam = self.refresh(rng, hyper, block.slopes)
+        self.joint_step(rng, lam, block)
+        return lam
+
+
+class AdaptiveJointStepAlone(priors.ReciprocalAdaptiveLasso):
+    def update(self, rng, hyper, block):
+        self.joint_step(rng, hyper, block)
+        return hyper
+
+
+class StretchStepAlone(priors.ReciprocalLasso):
+    def update(self, rng, hyper, block):
+        return self.stretch_step(rng, self.refresh(rng, hyper, block.slopes), block)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("reciprocal_normal", JointStepAlone),
+        ("adaptive_normal", AdaptiveJointStepAlone),
+        ("reciprocal_normal", StretchStepAlone),
+    ],
+)
+@pytest.mark.parametrize("dtype", mostly_slow(["float64", "float32"], "float32"))
+def test_joint_distribution_of_each_added_move(name, kind, dtype):
+    assert geweke_z(name, kind(**vars(PRIORS[name])), dtype=dtype) < Z_LIMIT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["reciprocal_uniform", "reciprocal_normal", "adaptive_uniform", "adaptive_normal"])
+def test_joint_distribution_of_the_mixtures_in_float32(name):
+    assert geweke_z(name, dtype="float32") < Z_LIMIT
+
+
+@pytest.mark.parametrize("sampler", mostly_slow(["uniform", "normal"], "normal"))
+@pytest.mark.parametrize("dtype", mostly_slow(["float64", "float32"], "float32"))
+def test_a_vague_rate_with_weak_data_matches_quadrature(sampler, dtype):
+    """The papers' Gamma(0.1, 0.1) spreads λ over dozens of decades, and every chain must cross them all."""
+    prior, y = priors.ReciprocalLasso(0.1, 0.1, sampler), Y - 0.3 * X[:, 0]
+    draws = chains(prior, dtype, y=y, scale=SCALE, moves="gibbs")
+    loss = oracles.summed(lambda i, mu: check(y[i] - mu, TAU), X)
+    assert worst_z(oracles.chain_features(draws), expected(oracles.grid_mass(prior), loss)) < Z_LIMIT
+    vanishing = (np.abs(draws.beta).max(-1) < 1e-6).mean(1)
+    assert 0 < vanishing.min() < vanishing.max() < 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sparse", "correlated", "diabetes"])
+def test_the_papers_samplers_converge(name):
+    study = Study.read(name)
+    for method in "BrALqr.U", "BrALqr.N", "BrLqr.N":
+        status = Worker(study).compute(0, method, 0, 128)["status"]
+        assert np.mean(status != OK) <= 0.01
 
 
 class WithoutTheFactor(priors.ReciprocalAdaptiveLasso):

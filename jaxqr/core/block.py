@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import short_loop, total
+from jaxqr.core.products import once, short_loop, total
 from jaxqr.core.pytree import select
 
 # (inputs for one slope, its value, the likelihood's mean and precision for it) -> its new value
@@ -38,13 +38,24 @@ class Block(ABC):
         """
         self._draw(self._pad(precision), self._pad(mean), constant)
 
-    def propose(self, log_prior: Callable[[Array], Array]) -> None:
-        """Move all coefficients at once by the likelihood, and accept by the prior."""
-        old, before = (self.beta, self.cache), log_prior(self.slopes)
-        self.draw(0.0, constant=True)
-        gain = total(log_prior(self.slopes) - before)
-        accept = -self.rng.exponential(gain.shape) < gain
+    def propose(self, log_factor: Callable[[Array], Array], precision: Array | None = None) -> None:
+        """Move all coefficients at once by the likelihood, and accept by each slope's prior factor.
+
+        With a `precision`, the proposal has those normal priors too, and the factor is the rest of the prior.
+        """
+        old, before = (self.beta, self.cache), log_factor(self.slopes)
+        self.draw(0.0 if precision is None else precision, constant=precision is None)
+        gain = total(log_factor(self.slopes) - before)
+        accept = (-self.rng.exponential(gain.shape) < gain) & (gain < jnp.inf)  # rounding can land on a prior's pole
         self.beta, self.cache = select(accept, (self.beta, self.cache), old)
+
+    def jump(self, slopes: Array) -> Array:
+        """Accept by the likelihood a proposal that is reversible under the prior. Returns the lanes that moved."""
+        beta = jnp.concatenate([self.beta[: self.free], slopes])
+        gain, cache = self._compare(beta)
+        accept = once(gain + self.rng.exponential(gain.shape)) > 0
+        self.beta, self.cache = select(accept, (beta, cache), (self.beta, self.cache))
+        return accept
 
     def scan(self, move: Move, inputs: Any) -> None:
         """Apply `move`, which must be reversible, to each slope in turn with its row of `inputs`."""
@@ -71,6 +82,10 @@ class Block(ABC):
     def _pad(self, values: Any) -> Array:
         values = jnp.broadcast_to(values, self.slopes.shape).astype(self.beta.dtype)
         return jnp.pad(values, ((self.free, 0), (0, 0)))
+
+    def _compare(self, beta: Array) -> tuple[Array, Any]:
+        """The gain in log likelihood at `beta`, and its cache. Unless a route defines this, it declines every jump."""
+        return jnp.full_like(beta[0], -jnp.inf), self.cache
 
     @abstractmethod
     def _draw(self, precision: Array, mean: Array, constant: bool) -> None: ...

@@ -59,8 +59,9 @@ def normal_outside(uniforms: Array, mean: Array, precision: Array, cut: Array, o
     exponent = jnp.where(far, edges * edges / 2, 0)
     upper = side * (factor[0] + factor[1] * jnp.exp(exponent[0] - exponent[1])) < factor[0]
     edge, mass = (once(jnp.where(upper, pair[0], pair[1])) for pair in (edges, factor))
-    excess = -2 * jnp.log(position)
+    excess = once(-2 * jnp.log(position))
     rayleigh = jnp.sqrt(edge * edge + excess)
     beyond = jnp.where(edge > FAR_TAIL, excess / (rayleigh + edge), -once(ndtri(position * mass)) - edge)
-    new = jnp.where(upper, 1, -1) * (cut + jnp.maximum(beyond, 0) / root)
+    size = once(cut + jnp.maximum(beyond, 0) / root)
+    new = once(jnp.where(upper, size, -size))
     return jnp.where((edge <= FAR_TAIL) | (thinning * rayleigh < edge), new, old)

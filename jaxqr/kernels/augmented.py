@@ -61,6 +61,10 @@ class Regression(Block):
         self.beta, self.cache = self.beta + step, self.cache - times(self.X, step)
         self.skipped += ~sound
 
+    def _compare(self, beta: Array) -> tuple[Array, Array]:
+        rise = once(times(self.X, once(beta - self.beta)))
+        return inner(self.o * rise, self.cache - rise / 2), self.cache - rise
+
     def _step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
         """Factorise the p × p precision X'oX + diag(precision)."""
         gradient = transposed(self.X, self.o * self.cache) - precision * (self.beta - mean)

@@ -27,6 +27,7 @@ ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # What a job inherits from those who started it: their signals that they have given up, and their progress bar.
 _abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("abandoned", default=())
 _bar: contextvars.ContextVar[Any] = contextvars.ContextVar("bar", default=None)
+_counting = threading.Lock()
 
 
 def program(function: Callable[..., Any], one_core: bool = False, **options: Any) -> Any:
@@ -50,7 +51,23 @@ def check_in() -> None:
     if any(signal.is_set() for signal in _abandoned.get()):
         raise CancelledError
     if (bar := _bar.get()) is not None:
-        bar.update(0)
+        with _counting:
+            bar.update(0)
+
+
+def expect(units: int) -> None:
+    """Add work to the current bar's total."""
+    if (bar := _bar.get()) is not None:
+        bar.total += units
+
+
+def counted(function: Callable[[np.ndarray], T], lanes: np.ndarray) -> T:
+    """Apply a function to some lane numbers, and count them as done on the current bar."""
+    result = function(lanes)
+    if (bar := _bar.get()) is not None:
+        with _counting:
+            bar.update(int(lanes[-1] - lanes[0]) + 1)
+    return result
 
 
 def on_cpu() -> bool:
@@ -121,7 +138,7 @@ def in_tiles(function: Callable[[np.ndarray], np.ndarray], lanes: int, doubles: 
     tiny = on_cpu() and doubles < 1000  # then the call costs as much as the work
     width = min(2 * CPU_LANES if tiny else tile_width(lanes, doubles), lanes)
     tiles = np.minimum(np.arange(0, lanes, width)[:, None] + np.arange(width), lanes - 1)
-    return np.concatenate(each(function, tiles), -1)[..., :lanes]
+    return np.concatenate(each(functools.partial(counted, function), tiles), -1)[..., :lanes]
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from statsmodels.datasets import stackloss
 from test_classical import highs
 
 import jaxqr
-from jaxqr.fitting import classical
+from jaxqr.fitting import exact
 from jaxqr.outcomes import check_loss
 
 # R 4.2.2 with quantreg 5.94, on the public-domain data sets that statsmodels ships.
@@ -78,7 +78,7 @@ def test_screened_resamples_reach_the_plain_optimum(kind, rows):
     weights, levels = rng.poisson(size=(rows, 64)).astype(float), np.repeat(fit.levels, 64)
 
     def losses(start):
-        beta = classical.solve(fit.design, levels, None, lambda lanes: weights[:, lanes], start)
+        beta = exact.in_lanes(fit.design, levels, None, lambda lanes: weights[:, lanes], start)
         return (weights * check_loss(fit.design.y[:, None] - fit.design.X @ beta.T, levels)).sum(0)
 
     np.testing.assert_allclose(losses(fit.beta[0]), losses(None), rtol=1e-9)

@@ -1,11 +1,16 @@
 """Many classical fits from NumPy arrays, in tiles on every core."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxqr import checks, runner
-from jaxqr.classical import quantile
+from jaxqr.classical import quantile, staged
+from jaxqr.core.pytree import lane_count
+
+PATH_FITS = 40  # a cross-validation costs about as much as this many fits
 
 solve = runner.program(quantile.solve)
 cross_validate = runner.program(quantile.cross_validate)
@@ -18,10 +23,25 @@ def proved(beta: np.ndarray, optimal: np.ndarray) -> np.ndarray:
     return beta
 
 
+def exact(X: np.ndarray, *problem: np.ndarray | None) -> np.ndarray:
+    """β in each lane, for the arguments of `quantile.solve`."""
+    large = staged.worthwhile(len(X), X.shape[1], lane_count((X, problem)))
+    run: Callable[..., Any] = staged.solve if large else functools.partial(runner.call, solve)
+    return proved(*run(X, *problem))
+
+
+def best_penalties(X: np.ndarray, y: np.ndarray, tau: np.ndarray, *settings: np.ndarray) -> np.ndarray:
+    """λ at each level, for the arguments of `quantile.cross_validate`."""
+    large = staged.worthwhile(len(X), X.shape[1], PATH_FITS * len(tau))
+    run: Callable[..., Any] = staged.cross_validate if large else functools.partial(runner.call, cross_validate)
+    _, optimal, penalties = run(X, y, tau, *settings)
+    return proved(penalties, optimal)
+
+
 def on_shared_rows(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray, *penalty_and_start: Any) -> Any:
     """β in each lane, for an X without a lane axis. Nearby numbers of rows share one compiled program."""
     X, y, weights = runner.padded((X[..., None], y, weights))
-    return proved(*runner.call(solve, X, y, tau, weights, *penalty_and_start))
+    return exact(X, y, tau, weights, *penalty_and_start)
 
 
 def rq_many(X: Any, y: Any, tau: Any = 0.5) -> np.ndarray:
@@ -41,7 +61,7 @@ def rq_many(X: Any, y: Any, tau: Any = 0.5) -> np.ndarray:
         where = np.unravel_index(lanes, batch or (1,))
         shapes = (X, (rows, columns)), (y, (rows,)), (tau, ())
         problem = [np.moveaxis(np.broadcast_to(a, (batch or (1,)) + shape)[where], 0, -1) for a, shape in shapes]
-        return proved(*runner.call(solve, *problem))
+        return exact(*problem)
 
     beta = runner.in_tiles(tile, int(np.prod(batch)), 10 * rows + 3 * columns * (rows + columns))
     return beta.T.reshape(*batch, columns)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxqr.classical import batch
+from jaxqr.classical.wild import Ordinary
 from jaxqr.runner import call
 
 EPSILON = np.finfo(float).eps ** 0.5  # for y in units of its spread
@@ -37,9 +38,9 @@ def iid_density(residuals: np.ndarray, tau: float, columns: int) -> np.ndarray:
     return np.full(rows, 1 / slope if slope > 0 else 0.0)
 
 
-def nid_density(gaps: np.ndarray, h: float) -> np.ndarray:
+def nid_density(gaps: np.ndarray, h: float, ordinary: Ordinary) -> np.ndarray:
     """A density for each row, from the gap between its fitted quantiles at τ + h and τ - h."""
-    gaps = gaps - EPSILON * np.abs(gaps).mean()
+    gaps = gaps - EPSILON * np.abs(ordinary.cut(gaps)).mean()
     return np.divide(2 * h, gaps, out=np.zeros_like(gaps), where=gaps > 0)
 
 
@@ -52,12 +53,15 @@ def kernel_density(residuals: np.ndarray, tau: float) -> np.ndarray:
     return _normal(residuals / width) / width if width > 0 else np.zeros_like(residuals)
 
 
-def sandwich(X: np.ndarray, weights: np.ndarray, density: np.ndarray, tau: float) -> np.ndarray | None:
-    """τ(1-τ)·H⁻¹JH⁻¹, or None if too few rows have a density for H to be inverted."""
+def sandwich(
+    X: np.ndarray, weights: np.ndarray, density: np.ndarray, tau: float, matrix: np.ndarray | None = None
+) -> np.ndarray | None:
+    """τ(1-τ)·H⁻¹JH⁻¹ for θ or for matrix·θ, or None if too few rows have a density for H to be inverted."""
     values, vectors = np.linalg.eigh(X.T @ (X * (weights * density)[:, None]))
     if not values[0] > 1e-13 * values[-1]:
         return None
-    half = (X * weights[:, None]) @ (vectors / values @ vectors.T)
+    inverse = vectors / values @ vectors.T
+    half = (X * weights[:, None]) @ (inverse if matrix is None else inverse @ matrix.T)
     return tau * (1 - tau) * half.T @ half
 
 

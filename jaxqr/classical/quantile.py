@@ -1,6 +1,7 @@
 """Quantile regression with an optional lasso penalty, fixed or cross-validated. All in float64."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,48 +9,95 @@ import numpy as np
 from jax import Array, lax
 
 from jaxqr.classical import folds, simplex
-from jaxqr.classical.simplex import Problem
+from jaxqr.classical.simplex import Problem, Vertex
 from jaxqr.core.products import inner, largest, once, times, total, transposed
 from jaxqr.core.pytree import lane_count
 from jaxqr.outcomes import check_loss
 
 SMOOTH_STEPS = 12
+GRID = np.geomspace(1, 1 / 400, folds.PENALTIES)  # the penalties to try, as shares of the largest
+
+
+class Path(NamedTuple):
+    """The problems of a cross-validation, with the folds as lanes and X scaled by `size`."""
+
+    X: Array
+    y: Array
+    tau: Array
+    train: Array
+    test: Array
+    penalty: Array  # on each coefficient, at the grid's first step
+    size: Array
+    top: Array  # λ at that step
+
+    def problem(self, step: Array | float) -> Problem:
+        """The problem at one value of `GRID`."""
+        return _problem(self.X, self.y, self.tau, self.train, self.penalty * step)
+
+    def score(self, problem: Problem, vertex: Vertex) -> tuple[Array, Array, Array]:
+        """β, whether it is optimal, and its held-out loss less that of β = 0, which no wild response can swamp."""
+        beta, optimal = simplex.finish(problem, vertex)
+        mu = times(self.X, beta)
+        near = jnp.clip(self.y, -jnp.abs(mu), jnp.abs(mu))
+        excess = check_loss(near - mu, self.tau) - check_loss(near, self.tau)
+        return _snap(problem, beta), optimal, inner(self.test, excess)
+
+    def choose(self, scores: Sequence[Array]) -> tuple[Array, Array, Array]:
+        """The best β, whether all fits were optimal, and λ, from the scores stacked along the grid."""
+        beta, optimal, best = folds.choose(*scores)
+        return beta / self.size, optimal, self.top * jnp.asarray(GRID)[best]
 
 
 def solve(X: Array, y: Array, tau: Array, weights: Any = None, penalty: Any = None, start: Any = None) -> Any:
     """β that minimises Σ weights·ρ(y - Xβ) + Σ penalty·|β|, and whether it is proved optimal."""
+    problem, vertex, size = prepare(X, y, tau, weights, penalty, start)
+    vertex, _ = simplex.descend(problem, vertex, simplex.most_pivots(problem))
+    return conclude(problem, vertex, size, penalty)
+
+
+def prepare(
+    X: Array, y: Array, tau: Array, weights: Any = None, penalty: Any = None, start: Any = None
+) -> tuple[Problem, Vertex, Array]:
+    """The first part of `solve`: the problem with X scaled, a point to start from, and the columns' sizes."""
     X, size = _scaled(X)
     problem = _problem(X, y, tau, weights, None if penalty is None else penalty / size)
     zero = jnp.zeros((X.shape[1], lane_count(problem)), y.dtype)
-    start = smooth_start(problem, zero) if start is None else zero + start * size
-    beta, optimal = simplex.finish(problem, simplex.descend(problem, simplex.begin(problem, start)))
+    return problem, simplex.begin(problem, smooth_start(problem, zero) if start is None else zero + start * size), size
+
+
+def conclude(problem: Problem, vertex: Vertex, size: Array, penalty: Array | None) -> tuple[Array, Array]:
+    """The last part of `solve`."""
+    beta, optimal = simplex.finish(problem, vertex)
     return (beta if penalty is None else _snap(problem, beta)) / size, optimal
 
 
 def cross_validate(
-    X: Array, y: Array, tau: Array, weights: Array, shares: Array, fold: Any = None
+    X: Array, y: Array, tau: Array, weights: Array, shares: Array, fold: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """As `solve` with the penalty λ·shares, for the λ with the least held-out check loss. Returns λ too."""
+    path, start = prepare_path(X, y, tau, weights, shares, fold)
+
+    def advance(vertex: Vertex, step: Array) -> tuple[Vertex, tuple[Array, Array, Array]]:
+        problem = path.problem(step)
+        vertex, _ = simplex.descend(problem, vertex, simplex.most_pivots(problem))
+        return vertex, path.score(problem, vertex)
+
+    return path.choose(lax.scan(advance, start, jnp.asarray(GRID))[1])
+
+
+def prepare_path(
+    X: Array, y: Array, tau: Array, weights: Array, shares: Array, fold: Array | None
+) -> tuple[Path, Vertex]:
+    """The first part of `cross_validate`: its problems, and a point to start from."""
     lanes = lane_count((X, y, tau))
     X, size = _scaled(X)
     reach = jnp.where(shares > 0, size / jnp.where(shares > 0, shares, 1), 0)
     top = 4 * jnp.sqrt(tau * (1 - tau) * inner(weights, weights)) * largest(reach)  # noise alone stays below
-    X, y, tau, shares, top = (folds.repeat(a) for a in (X, y, tau, shares / size, top))
+    X, y, tau, shares, tops = (folds.repeat(a) for a in (X, y, tau, shares / size, top))
     train, test, fraction = folds.split(weights, lanes, fold)
-
-    def problem_at(step: Any) -> Problem:
-        return _problem(X, y, tau, train, shares * top * fraction * step)
-
-    def advance(vertex: simplex.Vertex, step: Any) -> Any:
-        problem = problem_at(step)
-        vertex = simplex.descend(problem, vertex)
-        beta, optimal = simplex.finish(problem, vertex)
-        return vertex, (_snap(problem, beta), optimal, inner(test, check_loss(y - times(X, beta), tau)))
-
-    first, grid = problem_at(1.0), np.geomspace(1, 1 / 400, folds.PENALTIES)
-    start = smooth_start(first, jnp.zeros((X.shape[1], lane_count(first)), y.dtype))
-    beta, optimal, best = folds.choose(*lax.scan(advance, simplex.begin(first, start), grid)[1])
-    return beta / size, optimal, top[:lanes] * jnp.asarray(grid)[best]
+    path = Path(X, y, tau, train, test, shares * tops * fraction, size, top)
+    first = path.problem(1.0)
+    return path, simplex.begin(first, smooth_start(first, jnp.zeros((X.shape[1], lane_count(first)), y.dtype)))
 
 
 def smooth_start(problem: Problem, beta: Array) -> Array:

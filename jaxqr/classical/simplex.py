@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxqr.core.products import fold, inner, largest, once, times, total, transposed
 
 NUDGE = 1e-11  # a relative random change in y that breaks ties; the last step undoes it
+ROUNDING = 1e-14  # of a fitted value, relative to the coefficients
 
 
 class Problem(NamedTuple):
@@ -29,9 +30,10 @@ class Problem(NamedTuple):
 
     @property
     def unit(self) -> Array:
-        """A size of y that outliers barely move: the geometric mean."""
+        """A size of y that wild values barely move: the geometric mean, taken again with the largest cut down."""
         present = (self.y != 0).astype(self.y.dtype)
-        return jnp.exp(total(jnp.log(jnp.abs(self.y) + (1 - present))) / jnp.maximum(total(present), 1))
+        logs, count = once(jnp.log(jnp.abs(self.y) + (1 - present))), jnp.maximum(total(present), 1)
+        return jnp.exp(total(present * jnp.minimum(logs, total(logs) / count + 2)) / count)
 
 
 class Vertex(NamedTuple):
@@ -51,8 +53,14 @@ def begin(problem: Problem, beta: Array) -> Vertex:
     return Vertex(beta, residual, jnp.full(beta.shape, -1, jnp.int32), edges)
 
 
-def descend(problem: Problem, vertex: Vertex) -> Vertex:
-    """Pivot until no edge leads down in any lane."""
+def most_pivots(problem: Problem) -> int:
+    """Far more than a sound problem needs."""
+    rows, columns, _ = problem.X.shape
+    return 50 * columns + 2 * rows
+
+
+def descend(problem: Problem, vertex: Vertex, pivots: Array | int) -> tuple[Vertex, Array]:
+    """Pivot until no edge leads down in any lane, or so many times. Also returns whether it was still moving."""
     rows, columns, _ = problem.X.shape
     row, slot = jnp.arange(rows, dtype=jnp.int32)[:, None], jnp.arange(columns, dtype=jnp.int32)[:, None]
     tolerance = _tolerance(problem)
@@ -67,7 +75,8 @@ def descend(problem: Problem, vertex: Vertex) -> Vertex:
         direction = edge * jnp.sign(_pick(gain, leaving))
         rise = once(times(problem.X, direction))
         distance = once(jnp.where(residual * rise > 0, residual / rise, 0))
-        step = _stop(distance, jnp.abs(rise) * (problem.up + problem.down), need, need > tolerance)
+        # Stop where the loss turns flat, whatever the rounding: the far end of a flat edge may be a wild value.
+        step = _stop(distance, jnp.abs(rise) * (problem.up + problem.down), need - tolerance / 2, need > tolerance)
         moving = step > 0
         entering = largest(jnp.where(distance == step, row, 0))
 
@@ -84,8 +93,7 @@ def descend(problem: Problem, vertex: Vertex) -> Vertex:
             count + 1,
         )
 
-    limit = 50 * columns + 2 * rows
-    return lax.while_loop(lambda carry: carry[1] & (carry[2] < limit), pivot, (vertex, True, 0))[0]
+    return lax.while_loop(lambda carry: carry[1] & (carry[2] < pivots), pivot, (vertex, jnp.array(True), 0))[:2]
 
 
 def finish(problem: Problem, vertex: Vertex) -> tuple[Array, Array]:
@@ -97,10 +105,15 @@ def finish(problem: Problem, vertex: Vertex) -> tuple[Array, Array]:
     gain, excess = _prices(problem, vertex)
     lanes = jnp.arange(beta.shape[-1])
     dual = _slopes(problem, vertex).at[vertex.slots, lanes].add(jnp.where(vertex.slots < 0, 0, -gain))
-    residual, cost = y - times(X, beta), total(up + down)
-    loss = problem.loss(residual)
+    fitted, cost = times(X, beta), total(up + down)
+    residual = y - fitted
+    # A row that has kept its side adds nothing to the gap. Leave it out, or a wild one's rounding would swamp the rest.
+    unsure = jnp.where(residual * vertex.residual > 0, 0, residual)
+    gap = problem.loss(unsure) - inner(dual, unsure)
+    scale = jnp.minimum(problem.loss(residual), inner(up + down, jnp.abs(fitted) + problem.unit))
     feasible = (largest(excess) <= 10 * _tolerance(problem)) & (largest(jnp.abs(transposed(X, dual))) <= 1e-8 * cost)
-    return beta, feasible & (loss - inner(dual, residual) <= 1e-9 * loss + NUDGE * cost * problem.unit)
+    blur = NUDGE * problem.unit + ROUNDING * total(jnp.abs(beta))  # of a residual
+    return beta, feasible & (gap <= 1e-9 * scale + cost * blur)
 
 
 def _tolerance(problem: Problem) -> Array:

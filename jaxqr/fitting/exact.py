@@ -1,0 +1,140 @@
+"""The exact classical fit of a design: in working units, by the route that suits its size, and despite wild values."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxqr import runner
+from jaxqr.classical import batch, wild
+from jaxqr.data.design import Design
+from jaxqr.fitting import tall, units
+
+# Each is a multiple of the ordinary responses' reach.
+MILD = 2  # an outlier that is still beyond all of them
+HUGE = 1e6  # a value beside which the solver begins to lose the ordinary ones' digits
+NOISE = 1e-9  # a rounding error
+
+
+def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = None) -> np.ndarray:
+    """β as (levels, terms).
+
+    Wild values are first brought nearer. A fit that stays clear of them there is the fit of the data as they are.
+    """
+    centre, reach = wild.ordinary_range(design.y)
+    beta, todo = np.empty((len(levels), len(design.terms))), np.arange(len(levels))
+    for most in MILD * reach, HUGE * reach, np.inf:
+        y = design.y.clip(centre - most, centre + most)
+        some = None if penalties is None else penalties[todo]
+        beta[todo] = in_lanes(_with_response(design, y), levels[todo], some, pilot=most < np.inf)
+        moved = y != design.y
+        clearance = np.sign(y[moved] - centre) * (y[moved] - beta[todo] @ design.X[moved].T)
+        if most < np.inf:
+            todo = todo[(clearance <= NOISE * most).any(1)]
+        if not len(todo):
+            return beta
+        runner.expect(len(todo))
+    for k in todo if penalties is None else ():  # huge coefficients have blurred the others: take them out of y
+        sizes = np.abs(beta[k]) * design.basis.spread
+        huge = np.where(sizes > NOISE * sizes.max(), beta[k], 0)
+        beta[k] = huge + in_lanes(_with_response(design, design.y - design.X @ huge), levels[k : k + 1], pilot=False)[0]
+    return beta
+
+
+def tamed(design: Design, beta: np.ndarray, ordinary: wild.Ordinary, penalised: bool) -> tuple[Design, np.ndarray]:
+    """One level's problem with mild outliers in place of wild values, and its solution.
+
+    The solution is `beta` still, or zero if the response can be measured from that fit. But nearby
+    levels and resamples, which might be carried off by the wild values, now stay within reach.
+    """
+    centre, reach = ordinary
+    far = np.abs(design.y - centre) > reach
+    if not far.any():
+        return design, beta
+    fitted = design.X @ beta
+    most = np.where(far & ~_carried(design, fitted, far, ordinary), MILD, HUGE) * reach
+    residuals = (design.y - fitted).clip(-most, most)
+    if penalised:
+        return _with_response(design, fitted + residuals), beta
+    return _with_response(design, np.where(np.abs(residuals) > NOISE * reach, residuals, 0)), 0 * beta
+
+
+def in_lanes(
+    design: Design,
+    levels: np.ndarray,
+    penalties: Any = None,
+    weights: Any = None,
+    start: Any = None,
+    pilot: bool = True,
+) -> np.ndarray:
+    """β as (lanes, terms), for a level, a row of `penalties` and a call of `weights(lanes)` in each lane.
+
+    Tall data are screened by a `pilot` fit, and resamples by the `start`.
+    """
+    scaling = units.of_response(design)
+    X, matrix, inverse = design.basis.white if penalties is None else design.basis.standard
+    y = scaling.into(design.y)
+    if start is not None:
+        start = inverse @ (start - scaling.centre * (np.arange(len(start)) == 0))[:, None] / scaling.size
+
+    base = np.ones((len(y), 1)) if design.weights is None else design.weights[:, None]
+
+    def costs(lanes: np.ndarray) -> np.ndarray:
+        return base if weights is None else weights(lanes) if design.weights is None else weights(lanes) * base
+
+    cluster = None if start is None else design.index("cluster")
+    kept = int(4 * (X.size * (1 if cluster is None else len(y) / (cluster.max() + 1))) ** 0.5)
+    if penalties is None and start is not None and len(y) > 1.5 * kept:  # resamples stay near the fit
+        margins = np.abs(y - X @ start[:, 0]) / (np.linalg.norm(X, axis=1) + 1e-150)
+
+        def resampled(lanes: np.ndarray) -> np.ndarray:
+            return tall.near(X, y, levels[lanes], costs(lanes), start[:, 0], margins, kept)
+
+        theta = runner.in_tiles(resampled, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
+    elif penalties is None and pilot and tall.worthwhile(*X.shape):
+
+        def piloted(lane: np.ndarray) -> np.ndarray:
+            return tall.solve(X, y, levels[lane], costs(lane))[:, None]
+
+        theta = np.hstack(runner.each(functools.partial(runner.counted, piloted), np.arange(len(levels))[:, None])).T
+    else:
+
+        def whole(lanes: np.ndarray) -> np.ndarray:
+            penalty = None if penalties is None else penalties[lanes].T
+            return batch.on_shared_rows(X, y[:, None], levels[lanes], costs(lanes), penalty, start)
+
+        theta = runner.in_tiles(whole, len(levels), 10 * len(y) + 3 * X.shape[1] ** 2).T
+    return scaling.coefficients(theta, matrix)
+
+
+def cross_validate(design: Design, levels: np.ndarray, shares: np.ndarray, seed: int) -> np.ndarray:
+    """The penalty with the least held-out loss, at each level."""
+    cluster = design.index("cluster")
+    members = np.arange(len(design.y)) if cluster is None else cluster
+    if members.max() < 4 or not shares.any():
+        raise ValueError("penalty='cv' needs a slope, and at least 5 rows or clusters")
+    fold = np.random.default_rng(seed).permutation(members.max() + 1)[members]
+    X, y = design.basis.standard.X, units.of_response(design).into(design.y)
+    weights = np.ones(len(y)) if design.weights is None else design.weights
+
+    def tile(lanes: np.ndarray) -> np.ndarray:
+        problem = X[..., None], y[:, None], levels[lanes], weights[:, None], shares[:, None], fold
+        return batch.best_penalties(*problem)
+
+    return runner.in_tiles(tile, len(levels), 60 * len(y) + 20 * X.shape[1] ** 2)
+
+
+def _carried(design: Design, fitted: np.ndarray, far: np.ndarray, ordinary: wild.Ordinary) -> np.ndarray:
+    """The rows whose fit rests on wild values, so that its error may truly be as large."""
+    X, (centre, reach) = design.basis.white.X, ordinary
+    gram = X[~far].T @ X[~far] + NOISE * np.eye(X.shape[1])
+    alone = np.einsum("np,np->n", X @ np.linalg.inv(gram), X) > NOISE**-0.5  # no ordinary row is like them
+    reached = (np.sign(design.y - centre) * (design.y - fitted) <= NOISE * np.abs(design.y - centre))[far].any()
+    return alone | (reached & (np.abs(fitted - centre) > reach))
+
+
+def _with_response(design: Design, y: np.ndarray) -> Design:
+    other = copy.copy(design)  # it shares the basis
+    other.y = y
+    return other

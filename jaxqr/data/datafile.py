@@ -9,11 +9,13 @@ import pandas as pd
 
 from jaxqr.checks import listed
 from jaxqr.data import cells, csvfile, totals
+from jaxqr.data.threads import one_at_a_time
 
 WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
 TYPED = ".dta", ".parquet", ".pq", ".feather", ".arrow"
 
 
+@one_at_a_time
 def read(
     path: str | Path,
     wanted: Collection[str],

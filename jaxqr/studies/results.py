@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from jaxqr import checks, files
+from jaxqr.data.threads import one_at_a_time
 from jaxqr.studies import measures, page, tables
 from jaxqr.studies.folder import Folder
 from jaxqr.studies.measures import REASONS, UNCONVERGED
@@ -34,6 +35,7 @@ class Results:
             raise ValueError(f"{folder} holds no finished replications yet")
 
     @functools.cached_property
+    @one_at_a_time
     def summary(self) -> pd.DataFrame:
         """One row for each figure, with its Monte Carlo standard error. Failed fits are counted and left out."""
         scenarios, cells = range(len(self.manifest["scenarios"])), range(len(self.manifest["cells"]))
@@ -43,6 +45,7 @@ class Results:
         return table.join(labels, on="scenario")
 
     @functools.cached_property
+    @one_at_a_time
     def replications(self) -> pd.DataFrame:
         """One row for each fit, with its status and the reason for it."""
         parts = []
@@ -56,6 +59,7 @@ class Results:
             parts.append(self._labels(*key).assign(**columns))
         return pd.concat(parts, ignore_index=True)
 
+    @one_at_a_time
     def estimates(self, method: str, scenario: int = 0) -> pd.DataFrame:
         """One row for each coefficient of each of a method's fits."""
         records, terms = self._of(method, scenario), self.manifest["scenarios"][scenario]["terms"]
@@ -82,6 +86,7 @@ class Results:
         chains = {method: self.traces(method, error, tau, scenario) for method in methods}
         return plots.traces({m: {term: v.to_numpy()[None] for term, v in chain.items()} for m, chain in chains.items()})
 
+    @one_at_a_time
     def write(self) -> None:
         """Write the CSV files, the Markdown and LaTeX tables and the HTML page."""
         path, title, made = self.folder.path, self.manifest["title"], self._tables
@@ -99,6 +104,7 @@ class Results:
         return tables.markdown(self.manifest["title"], self._tables)
 
     @functools.cached_property
+    @one_at_a_time
     def _tables(self) -> list[tables.Table]:
         return tables.build(self._labelled, self.manifest["tables"])
 

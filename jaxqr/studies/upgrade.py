@@ -11,8 +11,10 @@ import numpy as np
 from jax import Array
 
 from jaxqr import checks, runner
+from jaxqr.outcomes import check_loss
 from jaxqr.studies import tiles
 from jaxqr.studies.folder import Folder
+from jaxqr.studies.methods import Classical
 from jaxqr.studies.scenario import Scenario
 from jaxqr.studies.tiles import Worker
 
@@ -26,7 +28,8 @@ def from_format_1(folder: Folder, manifest: dict[str, Any], worker: Worker, aske
     manifest |= {"format": 2, "code": {}}
     for method in manifest["methods"].values():
         settings = method["settings"]
-        users = settings.pop("values", None) is not None or "design" not in stored
+        # The stored losses vouch for a table, but not for a generator's training rows
+        users = settings.pop("values", None) is not None or "generator" in stored
         method["unchecked"] = users and folder.has_tiles(method["token"])  # until a run that includes it
         if "censored" in stored.get("design", {}) and settings.get("moves") == "gibbs":
             settings["moves"] = "auto"  # which is what ran
@@ -57,6 +60,10 @@ def reproduces(worker: Worker, name: str, record: dict[str, np.ndarray]) -> bool
     if "chain_mcse" in record:
         noise = np.hypot(record["chain_mcse"], again["chain_mcse"])
         return bool(np.nanmedian((abs(record["estimate"] - again["estimate"]) / noise)[noise > 0]) < CHAIN_NOISE)
+    if isinstance(worker.study.methods[name], Classical):  # a solver may pick another of equally good solutions
+        tile = worker.tile(0, np.arange(len(record["status"])))
+        residuals = (tile.data.y - np.einsum("lnp,lp->ln", tile.data.X, fits["estimate"]) for fits in (record, again))
+        return bool(_close(*(np.asarray(check_loss(r, tile.tau[:, None])).sum(1) for r in residuals)).all())
     return all(_close(record.get(key, np.nan), again.get(key, np.nan)).all() for key in ("estimate", "se"))
 
 

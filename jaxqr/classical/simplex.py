@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxqr.core.products import fold, inner, largest, once, times, total, transposed
 
 NUDGE = 1e-11  # a relative random change in y that breaks ties; the last step undoes it
+LOG_OUTLYING = 2  # y counts towards its typical size up to e² times the geometric mean
 ROUNDING = 1e-14  # of a fitted value, relative to the coefficients
 
 
@@ -31,9 +32,9 @@ class Problem(NamedTuple):
     @property
     def unit(self) -> Array:
         """A size of y that wild values barely move: the geometric mean, taken again with the largest cut down."""
-        present = (self.y != 0).astype(self.y.dtype)
-        logs, count = once(jnp.log(jnp.abs(self.y) + (1 - present))), jnp.maximum(total(present), 1)
-        return jnp.exp(total(present * jnp.minimum(logs, total(logs) / count + 2)) / count)
+        present = self.y != 0
+        logs, count = jnp.log(jnp.where(present, jnp.abs(self.y), 1)), jnp.maximum(present.sum(0), 1)
+        return jnp.exp((present * jnp.minimum(logs, logs.sum(0) / count + LOG_OUTLYING)).sum(0) / count)
 
 
 class Vertex(NamedTuple):
@@ -105,14 +106,15 @@ def finish(problem: Problem, vertex: Vertex) -> tuple[Array, Array]:
     gain, excess = _prices(problem, vertex)
     lanes = jnp.arange(beta.shape[-1])
     dual = _slopes(problem, vertex).at[vertex.slots, lanes].add(jnp.where(vertex.slots < 0, 0, -gain))
-    fitted, cost = times(X, beta), total(up + down)
+    fitted, cost, unit = times(X, beta), total(up + down), problem.unit
     residual = y - fitted
     # A row that has kept its side adds nothing to the gap. Leave it out, or a wild one's rounding would swamp the rest.
     unsure = jnp.where(residual * vertex.residual > 0, 0, residual)
-    gap = problem.loss(unsure) - inner(dual, unsure)
-    scale = jnp.minimum(problem.loss(residual), inner(up + down, jnp.abs(fitted) + problem.unit))
+    gap = total(jnp.maximum((up - dual) * unsure, -(down + dual) * unsure))
+    most = jnp.abs(fitted) + unit
+    scale = problem.loss(jnp.clip(residual, -most, most))
     feasible = (largest(excess) <= 10 * _tolerance(problem)) & (largest(jnp.abs(transposed(X, dual))) <= 1e-8 * cost)
-    blur = NUDGE * problem.unit + ROUNDING * total(jnp.abs(beta))  # of a residual
+    blur = NUDGE * unit + ROUNDING * jnp.abs(beta).sum(0)  # of a residual
     return beta, feasible & (gap <= 1e-9 * scale + cost * blur)
 
 

@@ -103,7 +103,7 @@ def test_the_default_bootstrap_is_not_carried_off(options):
 def test_a_named_method_takes_the_data_as_they_are():
     data = coded(0, 200)[0].assign(y=lambda d: d.y.mask(d.index % 5 == 0, 1e6))
     fit = jaxqr.rq(FORMULA, data, 0.72)  # the level above, which "nid" compares it with, lies among the codes
-    assert fit.summary("nid")["se"].max() > 1e3 > MILD > fit.summary()["se"].max()
+    assert fit.summary("nid").loc[(0.72, "x"), "se"] > 1e3 > MILD > fit.summary().loc[(0.72, "x"), "se"]
 
 
 def test_a_group_that_is_truly_far_noisier_keeps_its_error():

@@ -16,6 +16,8 @@ MILD = 2  # an outlier that is still beyond all of them
 HUGE = 1e6  # a value beside which the solver begins to lose the ordinary ones' digits
 NOISE = 1e-9  # a rounding error
 
+LEAST_SHARE = 0.25  # of a group's rows. If fewer are ordinary, the far ones are its own noise and not codes
+
 
 def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = None) -> np.ndarray:
     """β as (levels, terms).
@@ -129,7 +131,8 @@ def _carried(design: Design, fitted: np.ndarray, far: np.ndarray, ordinary: wild
     """The rows whose fit rests on wild values, so that its error may truly be as large."""
     X, (centre, reach) = design.basis.white.X, ordinary
     gram = X[~far].T @ X[~far] + NOISE * np.eye(X.shape[1])
-    alone = np.einsum("np,np->n", X @ np.linalg.inv(gram), X) > NOISE**-0.5  # no ordinary row is like them
+    # A row's leverage among the ordinary rows over that among all is 1 / the ordinary share of the rows like it.
+    alone = np.einsum("np,np->n", X @ np.linalg.inv(gram), X) * LEAST_SHARE > np.einsum("np,np->n", X, X) / len(X)
     reached = (np.sign(design.y - centre) * (design.y - fitted) <= NOISE * np.abs(design.y - centre))[far].any()
     return alone | (reached & (np.abs(fitted - centre) > reach))
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxqr import outcomes, priors
+    from jaxqr import outcomes, priors, terms
     from jaxqr.checks import JaxqrWarning
     from jaxqr.classical.batch import rq_many
     from jaxqr.fitting.bayes import fit
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxqr.fitting.comparison import compare
     from jaxqr.fitting.result import Fit, load
     from jaxqr.sampling import gibbs, sample
-    from jaxqr.studies.methods import Bayes
+    from jaxqr.studies.bayesian import Bayes, Default
     from jaxqr.studies.replay import replay
     from jaxqr.studies.results import Results
     from jaxqr.studies.run import run_study
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Bayes",
+    "Default",
     "Fit",
     "JaxqrWarning",
     "Results",
@@ -37,10 +38,12 @@ __all__ = [
     "rq_many",
     "run_study",
     "sample",
+    "terms",
 ]
 
 _HOMES = {
-    "Bayes": "studies.methods",
+    "Bayes": "studies.bayesian",
+    "Default": "studies.bayesian",
     "Fit": "fitting.result",
     "JaxqrWarning": "checks",
     "Results": "studies.results",

@@ -3,14 +3,12 @@
 import inspect
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxqr import machine
-from jaxqr.outcomes import Binary, Censored, Continuous
-from jaxqr.priors import Prior
 
 MOST_LEVELS = 1000
 
@@ -55,6 +53,14 @@ def choice(name: str, value: Any, allowed: Iterable[Any]) -> None:
         raise ValueError(f"{name} must be one of {listed(allowed, 20)}, not {value!r}")
 
 
+def columns(argument: str, names: Iterable[str], positions: Mapping[str, list[int]]) -> list[int]:
+    """The columns of named coefficients or terms."""
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        choice(argument, name, positions)
+    return sorted({column for name in names for column in positions[name]})
+
+
 def levels(tau: Any) -> np.ndarray:
     """Distinct quantile levels in ascending order, rounded so that 0.1 + 0.2 is the label 0.3."""
     values = np.atleast_1d(tau)
@@ -66,19 +72,6 @@ def levels(tau: Any) -> np.ndarray:
     if np.any(repeated := np.diff(values) == 0):
         raise ValueError(f"tau holds {values[1:][repeated][0]} more than once")
     return values
-
-
-def parts(prior: Any, outcome: Any, scale: Any, weighted: bool, grouped: bool) -> tuple[Any, Continuous]:
-    """The prior and the outcome, if the model's parts fit together."""
-    if prior is not None and not isinstance(prior, Prior):
-        raise TypeError(f"prior must be an object such as jaxqr.priors.Lasso(), not {prior!r}")
-    if outcome is not None and not isinstance(outcome, Continuous):
-        raise TypeError(f"outcome must be jaxqr.outcomes.Censored(...) or Binary(), not {outcome!r}")
-    if isinstance(outcome, Censored) and grouped:
-        raise ValueError("a Censored outcome cannot be combined with group; use cluster for dependent rows")
-    if isinstance(outcome, Binary) and (weighted or scale is not None):
-        raise ValueError(f"a Binary outcome cannot be combined with {'weights' if weighted else 'scale'}")
-    return prior, outcome or Continuous()
 
 
 def memory(doubles: float, what: str) -> None:

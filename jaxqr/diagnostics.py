@@ -22,6 +22,12 @@ def diagnose(draws: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(("ess_bulk", "ess_tail", "r_hat", "mcse"), values, strict=True))
 
 
+def split_r_hat(draws: np.ndarray) -> np.ndarray:
+    """The classic split R-hat, which needs no sorting, for draws of shape (chain, draw, ...)."""
+    half = draws.shape[1] // 2
+    return _r_hat(np.moveaxis(draws[:, : 2 * half].reshape(-1, half, *draws.shape[2:]), (0, 1), (-2, -1)))
+
+
 def _diagnose(x: np.ndarray) -> np.ndarray:
     half = x.shape[-1] // 2
     split = np.ascontiguousarray(np.concatenate([x[..., :half], x[..., -half:]], axis=1))

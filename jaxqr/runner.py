@@ -90,14 +90,14 @@ def tile_width(lanes: int, doubles: float) -> int:
     return -(-lanes // -(-lanes // most))  # equal tiles
 
 
-def spare(rows: int) -> int:
+def padding_rows(rows: int) -> int:
     """The rows that are lacking from the next of four sizes in each octave."""
     return -rows % int(max(VECTOR, 2 ** (rows.bit_length() - 3)))
 
 
 def padded(arrays: Any) -> Any:
-    """The arrays with `spare` rows of zeros, so that near sizes share a compiled program."""
-    return jax.tree.map(lambda a: np.concatenate([a, np.zeros((spare(len(a)), *a.shape[1:]), a.dtype)]), arrays)
+    """The arrays with `padding_rows` rows of zeros, so that near sizes share a compiled program."""
+    return jax.tree.map(lambda a: np.concatenate([a, np.zeros((padding_rows(len(a)), *a.shape[1:]), a.dtype)]), arrays)
 
 
 def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iterator[tuple[int, T]]:

@@ -1,19 +1,29 @@
 """The sampler as pure JAX functions on arrays."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
 from jaxqr import checks
+from jaxqr.core.axes import Numeric, Seeds
 from jaxqr.core.pytree import lane_count, one_lane
-from jaxqr.kernels import sweep as kernel
-from jaxqr.kernels.model import Groups, Model, State
-from jaxqr.outcomes import Binary, Continuous
-from jaxqr.priors import InverseGamma, Normal, Prior
-from jaxqr.priors.scale import as_scale
+from jaxqr.kernels import sweep
+from jaxqr.kernels.model import Model, State
+from jaxqr.kernels.sweep import Variables
+from jaxqr.outcomes import Continuous
+from jaxqr.plan.build import as_given
+from jaxqr.plan.route import routed
+from jaxqr.priors import InverseGamma, Prior
+from jaxqr.spec import Spec
+from jaxqr.terms import RandomIntercept
+from jaxqr.terms.base import Columns
+
+if TYPE_CHECKING:
+    from blackjax.base import SamplingAlgorithm
 
 
 class Draws(NamedTuple):
@@ -35,9 +45,9 @@ class ChainState(NamedTuple):
 
 def sample(
     key: Array,
-    X: Any,
-    y: Any,
-    tau: Any,
+    X: Numeric,
+    y: Numeric,
+    tau: Numeric,
     prior: Prior | None = None,
     *,
     draws: int = 1000,
@@ -51,62 +61,60 @@ def sample(
     `moves` is "gibbs", "marginal" or "auto". Axes that `vmap` adds run as one batched chain.
     """
     draws, warmup = checks.count("draws", draws), checks.count("warmup", warmup, least=0)
-    model = build_model(X, y, tau, prior, **options)
-    model = model.replace(adapt=model.adapt + warmup)
-    piloted = kernel.uses_pilot(model, moves)
+    model = _model(X, y, tau, prior, moves, **options)
 
-    def run(model: Model, seed: Array) -> dict[str, Array]:
-        model = kernel.with_pilot(model) if piloted else model
-        seed = jnp.broadcast_to(seed, (2, lane_count((model, seed))))
+    def keep(number: Array, values: Variables, kept: Variables) -> Variables:
+        return sweep.record(jnp.maximum(number - warmup, 0), values, kept)
 
-        def advance(i: Array, carry: Any) -> Any:
-            state = kernel.sweep(model, seed, carry[0])
-            return state, kernel.record(model, state, carry[1], jnp.maximum(i - warmup, 0))
+    def run(model: Model, seed: Seeds) -> Variables:
+        model, seed = routed(model, moves), jnp.broadcast_to(seed, (2, lane_count((model, seed))))
+        state = sweep.init(model, seed)
+        return sweep.run(model, seed, state, (0, warmup + draws), keep, sweep.blank(model, state, draws))[1]
 
-        state = kernel.init(model, seed)
-        return lax.fori_loop(0, warmup + draws, advance, (state, kernel.blank(model, state, draws)))[1]
-
-    return Draws(**{name: value[..., 0] for name, value in _over_lanes(run)(model, _seed(key)).items()})
+    found = _over_lanes(run)(model.replace(adapt=model.adapt + warmup), _seed(key))
+    return Draws(**{name: value[..., 0] for name, value in found.items()})
 
 
-def gibbs(X: Any, y: Any, tau: Any, prior: Prior | None = None, **options: Any) -> Any:
+def gibbs(X: Numeric, y: Numeric, tau: Numeric, prior: Prior | None = None, **options: Any) -> "SamplingAlgorithm":
     """The kernel as a BlackJAX algorithm: `state = init(beta)`, then `state, info = step(key, state)`."""
     from blackjax.base import SamplingAlgorithm
 
-    model = jax.tree.map(jnp.asarray, build_model(X, y, tau, prior, **options))
-    model = kernel.with_pilot(model) if kernel.uses_pilot(model, "gibbs") else model
+    model = jax.tree.map(jnp.asarray, _model(X, y, tau, prior, "auto", **options))
+    model = routed(model, "gibbs" if model.outcome.has_gibbs_step else "marginal")
 
     def wrap(state: State) -> ChainState:
         return ChainState(state.beta[:, 0], state.sigma[0], state)
 
     def init(position: Any, rng_key: Any = None) -> Any:
         beta = jnp.asarray(position, model.y.dtype)[:, None]
-        return wrap(kernel.init(model, jnp.zeros((2, 1), jnp.uint32), beta))
+        return wrap(sweep.init(model, jnp.zeros((2, 1), jnp.uint32), beta))
 
     def step(rng_key: Any, state: Any) -> Any:
-        new = kernel.sweep(model, _seed(rng_key), state.latent)
+        new = sweep.sweep(model, _seed(rng_key), state.latent)
         return wrap(new), {"skipped": (new.skipped > state.latent.skipped)[0]}
 
     return SamplingAlgorithm(init, step)
 
 
-def build_model(
-    X: Any,
-    y: Any,
-    tau: Any,
-    prior: Prior | None = None,
+def _model(
+    X: Numeric,
+    y: Numeric,
+    tau: Numeric,
+    prior: Prior | None,
+    moves: str,
     *,
-    scale: Any = None,
+    scale: InverseGamma | Numeric = None,
     outcome: Continuous | None = None,
-    weights: Any = None,
+    weights: Numeric = None,
     unshrunk: int = 0,
-    group: Any = None,
+    group: Numeric = None,
     groups: int | None = None,
-    group_scale: Any = 1.0,
+    group_scale: Numeric = 1.0,
 ) -> Model:
-    """A model with one lane, from arrays without a lane axis."""
-    prior, outcome = checks.parts(prior, outcome, scale, weighted=weights is not None, grouped=group is not None)
-    prior, X, y = prior or Normal(), jnp.asarray(X), jnp.asarray(y)
+    """The checked arguments, as a model with one lane."""
+    terms = [] if group is None else [RandomIntercept(by="group")]
+    spec = Spec(prior, scale, Continuous() if outcome is None else outcome, terms, moves=moves)
+    spec, X, y = spec.textbook().checked(weights is not None), jnp.asarray(X), jnp.asarray(y)
     if X.ndim != 2 or y.shape != X.shape[:1] or not X.size:
         raise ValueError(f"X must be (rows, columns) and y (rows,), not {X.shape} and {y.shape}")
     if jnp.asarray(tau).ndim:
@@ -115,29 +123,25 @@ def build_model(
         checks.levels(tau)
     if checks.count("unshrunk", unshrunk, least=0) >= X.shape[1]:
         raise ValueError(f"unshrunk must be less than the {X.shape[1]} columns of X")
-    if scale is None:
-        scale = 1.0 if isinstance(outcome, Binary) else InverseGamma()
-    free = 0 if isinstance(prior, Normal) else unshrunk
-    model = Model(X, y, tau, prior, as_scale(scale), outcome, weights, free=free, joint=len(X) >= 4 * X.shape[1])
     dtype = jnp.result_type(X, y, float)
-    model = one_lane(model, dtype)
+    model: Model = one_lane(as_given(spec, X, y, tau, weights=weights, flat_columns=unshrunk), dtype)
     if group is None:
         return model
-    count = checks.count("groups", groups, least=2)
-    return model.replace(groups=Groups(one_lane(group, jnp.int32), one_lane(group_scale, dtype), count))
+    term = Columns(None, np.ones((len(y), 1)), group_scale, checks.count("groups", groups, least=2), RandomIntercept)
+    return model.replace(terms=(one_lane(term, dtype).replace(index=one_lane(group, jnp.int32)),))
 
 
-def _seed(key: Array) -> Array:
+def _seed(key: Array) -> Seeds:
     return jax.random.bits(key, (2, 1), jnp.uint32)
 
 
-def _over_lanes(function: Callable[[Model, Array], Any]) -> Callable[[Model, Array], Any]:
+def _over_lanes(function: Callable[[Model, Seeds], Variables]) -> Callable[[Model, Seeds], Variables]:
     """Make `vmap` fold its axis into the lanes, where the kernels are fastest."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
-    def rule(size: int, batched: Any, *arguments: Any) -> Any:
-        if batched[0].groups is not None and batched[0].groups.index:
+    def rule(size: int, batched: tuple[Model, bool], *arguments: Any) -> Any:
+        if any(term.index for term in batched[0].terms):
             raise ValueError("vmap cannot map over group: all chains must share it")
         lanes = lane_count(arguments)
 

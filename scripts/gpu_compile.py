@@ -52,7 +52,7 @@ def compile_each_call(sharding, real=runner.call):
             lowered = program.lower(*shapes, **options)
             if (source := lowered.as_text()) not in seen:
                 seen.add(source)
-                name = type(options["prior"]).__name__ if options else re.search(r"@jit_(\w+)", source)[1]
+                name = type(arguments[0].prior).__name__ if "moves" in options else re.search(r"@jit_(\w+)", source)[1]
                 print(f"  {name}:", *loops(lowered.compile().as_text()), flush=True)
         return real(function, *arguments, x64=x64)
 

@@ -15,11 +15,13 @@ from jaxqr import outcomes, priors
 from jaxqr.core.pytree import one_lane
 from jaxqr.core.variates import normal_outside
 from jaxqr.kernels import sweep as kernel
-from jaxqr.kernels.groups import Effects
-from jaxqr.kernels.model import Groups, Model
+from jaxqr.kernels.effects import Effects
+from jaxqr.kernels.model import Model
 from jaxqr.studies.measures import OK
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
+from jaxqr.terms import RandomIntercept
+from jaxqr.terms.base import Columns
 
 SCALE = priors.InverseGamma(2.0, 1.0)
 X, Y, TAU = oracles.small_problem()
@@ -56,15 +58,17 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
     design, index = 0.7 * rng.normal(size=(rows, columns)), np.arange(rows) % max(groups, 1)
     scale = priors.scale.Fixed(1.0) if outcome else priors.InverseGamma(6.0, 5.0)
     model = Model(design, np.zeros(rows), TAU, prior or PRIORS[name], scale, outcome or outcomes.Continuous())
-    model, effects = one_lane(model.replace(joint=rows > columns), float), None
+    model, effects = one_lane(model.replace(joint=rows > columns), float), ()
     if groups:
         sd = np.abs(rng.standard_cauchy(lanes))
-        effects = Effects(sd * rng.normal(size=(groups, lanes)), sd**-2)
-        model = model.replace(groups=Groups(index[:, None], np.ones(1), groups))
+        effects = (Effects(sd * rng.normal(size=(groups, 1, lanes)), sd**-2),)
+        model = model.replace(
+            terms=(Columns(index[:, None], np.ones((rows, 1, 1)), np.ones(1), groups, RandomIntercept),)
+        )
     seed = rng.integers(2**32, size=(2, lanes), dtype=np.uint32)
 
     def mean(state):
-        return design @ state.beta + (state.extra.values[index] if groups else 0)
+        return design @ state.beta + (state.effects[0].flat[index] if groups else 0)
 
     def statistics(state, y):
         size = jnp.abs(state.beta) / (1 + jnp.abs(state.beta))
@@ -72,12 +76,12 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
         values = [jnp.tanh(state.beta).mean(0), size.mean(0), (size**2).mean(0), size[0] * size[-1]]
         values += [jnp.tanh(residual).mean(0), jnp.tanh(residual**2 / 9).mean(0)]
         values += [] if outcome else [jnp.log(state.sigma)]
-        values += [jnp.log(state.extra.precision), jnp.tanh(state.extra.values**2).mean(0)] if groups else []
+        values += [jnp.log(state.effects[0].precision), jnp.tanh(state.effects[0].flat ** 2).mean(0)] if groups else []
         return jnp.stack(values)
 
     with jax.enable_x64(dtype == "float64"):
         model = jax.device_put(model)
-        state = kernel.State(beta, sigma, hyper, effects, np.zeros(lanes, np.int32), np.uint32(0))
+        state = kernel.State(beta, sigma, hyper, effects, None, np.zeros(lanes, np.int32), np.uint32(0))
         step = jax.jit(lambda y, state: kernel.sweep(model.replace(y=y), seed, state))
         statistics = jax.jit(statistics)
         for turn in range(25):

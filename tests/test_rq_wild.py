@@ -1,5 +1,7 @@
 """Missing-value codes in the response leave the classical fit, and its default errors, as mild outliers would."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from scipy.optimize import linprog
 import jaxqr
 from jaxqr.classical import batch, wild
 from jaxqr.runner import call
+from jaxqr.studies.methods import Classical, Tile
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
 FORMULA, MILD = "y ~ x + z + rare", 60
@@ -145,3 +148,18 @@ def test_cross_validation_is_not_swamped():
     assert optimal.all()
     assert beta[0, 0] > 1
     np.testing.assert_allclose(beta, beta[:, :1] + 0 * beta, atol=1e-9)
+
+
+def test_resamples_that_lack_the_rare_rows_stay_near_the_fit():
+    _, data, tau = coded(201, 200)
+    assert jaxqr.rq(FORMULA, data, tau, weights="w").summary(replicates=100)["se"].max() < MILD
+
+
+def test_a_studys_errors_do_not_grow_with_the_codes():
+    data = coded(0, 40)[0]
+    X = np.stack([matrix(data)] * 2)
+    y = np.stack([data.y.mask(data.index < 6, code) for code in (999, 1e15)]).astype("float32").astype(float)
+    sets = SimpleNamespace(X=X, y=y)
+    fits = Classical("qr").fit(Tile(SimpleNamespace(intercept=True, rows=40), sets, np.full(2, 0.5), None, 0, 0, ""))
+    assert fits["sound"].all()
+    np.testing.assert_allclose(fits["se"][1], fits["se"][0], rtol=1e-6)

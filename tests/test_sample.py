@@ -12,11 +12,14 @@ from samples import frame
 
 import jaxqr
 from jaxqr import priors, runner
-from jaxqr.data.design import build
-from jaxqr.fitting.prepare import Settings, prepare
+from jaxqr.core.pytree import one_lane
+from jaxqr.data import design
+from jaxqr.fitting import inputs
 from jaxqr.kernels import sweep
 from jaxqr.outcomes import Continuous
-from jaxqr.studies import methods
+from jaxqr.plan import build, lanes
+from jaxqr.spec import Spec
+from jaxqr.studies import bayesian, methods
 
 X, Y, TAU = oracles.small_problem()
 KEY = jax.random.key(0)
@@ -68,11 +71,12 @@ def test_bad_arguments(arguments, message):
 
 @pytest.mark.parametrize("name", ["BrALqr.U", "BrALqr.N", "BrLqr.N", "BLqr", "BBqr"])
 def test_the_table_is_one_program_on_a_gpu(name):
-    def lowered(lanes):
-        shapes = [jax.ShapeDtypeStruct((*shape, lanes), "float32") for shape in ((20, 10), (20,), ())]
-        options = {"prior": methods.NAMED[name].prior, "warmup": 1000, "draws": 12_000, "moves": "gibbs"}
-        program = jax.jit(functools.partial(methods.chains.__wrapped__, **options))
-        exported = jax.export.export(program, platforms=["cuda"])(*shapes, jax.ShapeDtypeStruct((2, lanes), "uint32"))
+    def lowered(width):
+        X, y, tau = (jax.ShapeDtypeStruct((*shape, width), "float32") for shape in ((20, 10), (20,), ()))
+        model = build.as_given(Spec(methods.NAMED[name].prior).textbook(), np.ones((20, 10)), np.ones(20), 0.5)
+        model, seed = one_lane(model, "float32").replace(X=X, y=y, tau=tau), jax.ShapeDtypeStruct((2, width), "uint32")
+        program = jax.jit(functools.partial(bayesian.chains.__wrapped__, warmup=1000, draws=12_000, moves="gibbs"))
+        exported = jax.export.export(program, platforms=["cuda"])(model, seed, None, None)
         return exported.mlir_module()
 
     small, large = lowered(1200), lowered(120_000)
@@ -86,8 +90,9 @@ def test_the_table_is_one_program_on_a_gpu(name):
 def test_a_screened_fit_lowers_for_a_gpu(monkeypatch, x64):
     monkeypatch.setattr(runner, "on_cpu", lambda: False)
     columns = np.random.default_rng(0).normal(size=(3000, 12))
-    settings = Settings(np.array([0.2, 0.5]), priors.Lasso(), None, Continuous(), True, [], 4, 10, 10, 1, "auto", 0)
-    [(model, start)] = prepare(build("y ~ .", frame(columns, columns[:, 0] + np.arange(3000) % 7)), settings).batches
+    dataset = inputs.dataset(design.build("y ~ .", frame(columns, columns[:, 0] + np.arange(3000) % 7)), Continuous())
+    plans = build.build(Spec(priors.Lasso()), [dataset] * 2, [0.2, 0.5])
+    [(model, start)] = lanes.batches(plans, 4, lanes.fit_width(plans), 10, np.zeros((2, 13, 4)))
     seed = np.zeros((2, 8), np.uint32)
     program = jax.jit(lambda model, start: sweep.sweep(model, seed, sweep.init(model, seed, start)))
     text = program.trace(model, start).lower(lowering_platforms=("cuda",)).as_text()

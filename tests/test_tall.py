@@ -7,9 +7,8 @@ from samples import frame, mostly_slow
 
 import jaxqr
 from jaxqr import priors, runner
-from jaxqr.data.design import build
-from jaxqr.fitting import bayes, locate
 from jaxqr.kernels.loss import loss
+from jaxqr.plan import build, lanes
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
 
@@ -38,21 +37,21 @@ def test_screened_matches_gibbs(kind, monkeypatch):
     plain = jaxqr.fit("y ~ x0 + x1", tall(kind), moves="gibbs", thin=6, warmup=1500, **options)
     if kind == "bad pilot":  # off by about 6 standard deviations, which is the edge of the screen, and too wide
 
-        def spoiled(*arguments, real=locate.locate):
+        def spoiled(*arguments, real=build.locate):
             good = real(*arguments)
             return good._replace(centre=good.centre + good.root @ [4, -4, 3], root=1.5 * good.root)
 
-        monkeypatch.setattr(locate, "locate", spoiled)
+        monkeypatch.setattr(build, "locate", spoiled)
     screened = jaxqr.fit("y ~ x0 + x1", tall(kind), moves="marginal", thin=1, **options)
     assert oracles.two_sample_z(moments(screened), moments(plain)) < oracles.Z_LIMIT
 
 
 @pytest.mark.parametrize("outcome", [None, jaxqr.outcomes.Censored(-1, 1)])
-def test_the_screened_loss_is_exact_near_and_far(outcome, monkeypatch):
+def test_the_screened_loss_is_exact_near_and_far(outcome):
     data = tall("weights", 5000).clip(-1, 1) if outcome else tall("weights")
-    settings = jaxqr.fit("y ~ x0 + x1", data, [0.4, 0.6], outcome=outcome, weights="w", draws=10, thin=1).settings
-    monkeypatch.setattr(runner, "on_cpu", lambda: False)  # both levels in one batch
-    [(model, _)] = bayes.prepare(build("y ~ x0 + x1", data, weights="w"), settings).batches
+    fit = jaxqr.fit("y ~ x0 + x1", data, [0.4, 0.6], outcome=outcome, weights="w", draws=10, thin=1)
+    plans = build.build(fit.settings, [fit._dataset] * 2, [0.4, 0.6])
+    [(model, _)] = lanes.batches(plans, 4, 2, 0, np.zeros((2, 3, 4)))  # both levels in one batch
     assert model.screen.near.y.shape[-1] < len(data) * 0.65
     run = runner.program(loss)
     for distance in 0.5, 3, 5, 8, 100:

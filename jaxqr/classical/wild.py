@@ -24,11 +24,11 @@ class Ordinary(NamedTuple):
         return residuals.clip(-FAR * self.reach, FAR * self.reach)
 
 
-def ordinary_range(y: np.ndarray) -> Ordinary:
+def ordinary_range(y: np.ndarray, gap: float = GAP) -> Ordinary:
     """Walk outwards from the bulk of the responses until the first wild one."""
     centre = float(np.median(y))
     sizes = np.sort(np.abs(y - centre))
     ties = np.searchsorted(sizes, 0, "right")  # they say nothing of the spread
     outer = sizes[max(int(BULK * len(y)), (ties + len(y) - 1) // 2) :]
-    wild = outer[1:] > np.minimum(GAP * outer[:-1], FARTHEST * outer[0])
+    wild = outer[1:] > np.minimum(gap * outer[:-1], FARTHEST * outer[0])
     return Ordinary(centre, float(outer[wild.argmax() if wild.any() else -1]))

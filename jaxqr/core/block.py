@@ -19,17 +19,17 @@ Move = Callable[[Any, Array, Array, Array], Array]
 class Block(ABC):
     """The coefficients during one sweep, with moves that leave likelihood × prior invariant.
 
-    The first `free` coefficients have a flat prior, and a prior sees only the other `slopes`.
+    The first `flat_columns` coefficients have a flat prior, and a prior sees only the other `slopes`.
     `cache` holds what a subclass has derived from `beta`.
     """
 
-    def __init__(self, rng: Noise, beta: Array, cache: Any, free: int, joint: bool) -> None:
-        self.rng, self.beta, self.cache, self.free, self.joint = rng, beta, cache, free, joint
+    def __init__(self, rng: Noise, beta: Array, cache: Any, flat_columns: int, joint: bool) -> None:
+        self.rng, self.beta, self.cache, self.flat_columns, self.joint = rng, beta, cache, flat_columns, joint
 
     @property
     def slopes(self) -> Array:
         """The coefficients that the prior governs."""
-        return self.beta[self.free :]
+        return self.beta[self.flat_columns :]
 
     def draw(self, precision: Any, mean: Any = 0.0, constant: bool = False) -> None:
         """Move all coefficients at once, under independent normal priors on the slopes.
@@ -51,7 +51,7 @@ class Block(ABC):
 
     def jump(self, slopes: Array) -> Array:
         """Accept by the likelihood a proposal that is reversible under the prior. Returns the lanes that moved."""
-        beta = jnp.concatenate([self.beta[: self.free], slopes])
+        beta = jnp.concatenate([self.beta[: self.flat_columns], slopes])
         gain, cache = self._compare(beta)
         accept = once(gain + self.rng.exponential(gain.shape)) > 0
         self.beta, self.cache = select(accept, (beta, cache), (self.beta, self.cache))
@@ -61,17 +61,17 @@ class Block(ABC):
         """Apply `move`, which must be reversible, to each slope in turn with its row of `inputs`."""
         step = self._coordinate_step()
         carry = self.beta, self.cache
-        if self.free:
-            normals = self.rng.normal(self.beta[: self.free].shape)
+        if self.flat_columns:
+            normals = self.rng.normal(self.beta[: self.flat_columns].shape)
 
             def flat(j: Array, carry: Any) -> Any:
                 return step(j, *carry, lambda _, mean, precision: mean + normals[j] / jnp.sqrt(precision))
 
-            carry = short_loop(self.free, flat, carry)
+            carry = short_loop(self.flat_columns, flat, carry)
 
         def shrunk(j: Array, carry: Any) -> Any:
             row = jax.tree.map(lambda values: values[j], inputs)
-            return step(j + self.free, *carry, lambda *arguments: move(row, *arguments))
+            return step(j + self.flat_columns, *carry, lambda *arguments: move(row, *arguments))
 
         self.beta, self.cache = short_loop(len(self.slopes), shrunk, carry)
 
@@ -81,11 +81,11 @@ class Block(ABC):
 
     def _pad(self, values: Any) -> Array:
         values = jnp.broadcast_to(values, self.slopes.shape).astype(self.beta.dtype)
-        return jnp.pad(values, ((self.free, 0), (0, 0)))
+        return jnp.pad(values, ((self.flat_columns, 0), (0, 0)))
 
+    @abstractmethod
     def _compare(self, beta: Array) -> tuple[Array, Any]:
-        """The gain in log likelihood at `beta`, and its cache. Unless a route defines this, it declines every jump."""
-        return jnp.full_like(beta[0], -jnp.inf), self.cache
+        """The gain in log likelihood at `beta`, and the cache there."""
 
     @abstractmethod
     def _draw(self, precision: Array, mean: Array, constant: bool) -> None: ...

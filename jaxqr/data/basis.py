@@ -21,7 +21,7 @@ class Basis:
     """Columns are centred if there is an intercept, then scaled, and then perhaps made orthogonal."""
 
     def __init__(self, X: np.ndarray, terms: list[str], intercept: bool) -> None:
-        self._X, self._terms, self._intercept = X, terms, intercept
+        self.X, self.terms, self.intercept = X, terms, intercept
         self.centre = np.append(0, X[:, 1:].mean(0)) if intercept else np.zeros(X.shape[1])
         centred = X - self.centre
         spread = np.sqrt(np.einsum("np,np->p", centred, centred) / len(X))
@@ -52,7 +52,7 @@ class Basis:
     @functools.cached_property
     def defect(self) -> str | None:
         """Why the data alone cannot determine the coefficients, if they cannot."""
-        rows, columns = self._X.shape
+        rows, columns = self.X.shape
         if columns > rows:
             return f"there are {columns} coefficients but only {rows} rows"
         R = self.triangle
@@ -61,11 +61,11 @@ class Basis:
             return None
         j = int(dependent.argmax())
         if self.constant[j]:
-            return f"{self._terms[j]} is " + ("constant, like the Intercept" if self._X[0, j] else "always zero")
+            return f"{self.terms[j]} is " + ("constant, like the Intercept" if self.X[0, j] else "always zero")
         shares = self.standard.matrix[:j, :j] @ np.linalg.solve(R[:j, :j], R[:j, j])
         shares[0] += self.centre[j] / self.spread[j]
-        others = [name for name, share in zip(self._terms, shares * self.spread[:j], strict=False) if abs(share) > 1e-6]
-        return f"{self._terms[j]} is a linear combination of {listed(others)}"
+        others = [name for name, share in zip(self.terms, shares * self.spread[:j], strict=False) if abs(share) > 1e-6]
+        return f"{self.terms[j]} is a linear combination of {listed(others)}"
 
     @functools.cached_property
     def white(self) -> Coordinates:

@@ -21,6 +21,8 @@ from jaxqr.data.matrices import Spec
 from jaxqr.data.terms import Factor, degree
 from jaxqr.data.threads import one_at_a_time
 
+NUMBERS_FOR = "numbers for "  # begins the role of a column that a term reads as numbers
+
 
 @dataclasses.dataclass
 class Design:
@@ -29,7 +31,7 @@ class Design:
     parsed: Formula
     frame: pd.DataFrame
     row_names: pd.Index  # the rows' labels in the user's data, or their positions if it has none
-    roles: dict[str, str]  # the columns that hold "weights", "cluster" and "group"
+    roles: dict[str, str]  # the columns that hold "weights", "cluster", a term's labels and so on
     derived: dict[str, Fields]  # the expressions that `frame` holds as columns
     X: np.ndarray
     y: np.ndarray  # the response minus the offset
@@ -90,14 +92,10 @@ class Design:
             return None
         return frames.as_categories(self.frame[self.roles[role]]).cat.codes.to_numpy(np.int32)
 
-    def columns_of(self, names: Any, argument: str) -> list[int]:
-        """The positions of named coefficients, or of all that a named term has."""
-        known = self.spec.term_indices
-        known |= {name: [column] for column, name in enumerate(self.terms)}
-        names = [names] if isinstance(names, str) else list(names)
-        for name in names:
-            checks.choice(argument, name, known)
-        return sorted({column for name in names for column in known[name]})
+    @property
+    def positions(self) -> dict[str, list[int]]:
+        """The columns of each formula term, and of each coefficient by its own name."""
+        return self.spec.term_indices | {name: [column] for column, name in enumerate(self.terms)}
 
     def matrix(self, new: Any) -> np.ndarray:
         """The design matrix for new data, with NaN in the rows that lack a value."""
@@ -163,7 +161,7 @@ def build(formula: str, data: Any, **roles: str | None) -> Design:
     nodes = {factor: derived.lift(binder.bind(factor)) for factor in parsed.factors}
     used = expressions.uses(list(nodes.values()))
     for role, name in named.items():
-        used[name] = Use(role != "weights" and (name not in used or used[name].label))
+        used[name] = Use(_holds_labels(role) and (name not in used or used[name].label))
     used = {name: used[name] for name in [*table.names, *derived.columns] if name in used}
 
     frame = None if named or derived.columns or any(use.label for use in used.values()) else table.floats(used)
@@ -217,6 +215,10 @@ def _check_terms(design: Design) -> None:
         checks.warn(f"{checks.listed(lost)} gets no coefficient, since a column has only one category")
 
 
+def _holds_labels(role: str) -> bool:
+    return role != "weights" and not role.startswith(NUMBERS_FOR)
+
+
 def _column_name(name: object, table: frames.Table, role: str) -> str:
     if isinstance(name, bool) or not isinstance(name, str | numbers.Integral):
         raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}")
@@ -231,12 +233,12 @@ def _cleaned(frame: pd.DataFrame, used: dict[str, Use], named: dict[str, str]) -
             frames.refuse_disguised(frame[name])
     frame = _usable_rows(frame, used, named.get("weights"))
     frame = pd.DataFrame({name: frames.clean(frame[name], use.label) for name, use in used.items()}, copy=False)
-    labels = {name for role, name in named.items() if role != "weights"}
+    labels = {name for role, name in named.items() if _holds_labels(role)}
     for name, use in used.items():
         frames.check(frame[name])
         if use.label or name in labels:
             frames.refuse_rounded_labels(frame[name])
-    for role in named.keys() - {"weights"}:
+    for role in filter(_holds_labels, named):
         if frame[named[role]].nunique() < 2:
             raise ValueError(f"{role} column {named[role]!r} must hold at least two different values")
     return frame

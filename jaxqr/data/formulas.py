@@ -62,11 +62,6 @@ def columns_in(formula: str) -> dict[str, bool]:
     return found
 
 
-def names_in(formula: str) -> list[str]:
-    """The columns that a formula names outright."""
-    return list(columns_in(formula))
-
-
 def names_read(tree: ast.AST, columns: Sequence[str] = (), label: bool = False) -> Iterator[tuple[str, bool]]:
     """The names in an expression that look like columns, each with whether it stands directly inside C()."""
     name = transforms.dotted_name(tree)

@@ -8,16 +8,16 @@ import numpy as np
 from jaxqr import checks, runner
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
-from jaxqr.diagnostics import diagnose
-from jaxqr.fitting import doubts
+from jaxqr.fitting import convergence, doubts, inputs, pairing
 from jaxqr.fitting.chains import Chains
-from jaxqr.fitting.prepare import Settings, prepare
 from jaxqr.fitting.result import Fit
-from jaxqr.outcomes import Binary, Censored, Continuous
-from jaxqr.priors import Normal, Prior
-
-MOST_THIN, MOST_WORK = 128, 6e10  # limits on running longer unasked: the second is about half a minute
-R_HAT, LEAST_ESS = 1.01, 400
+from jaxqr.fitting.settings import Chosen, Settings
+from jaxqr.outcomes import Continuous
+from jaxqr.plan import lanes
+from jaxqr.plan.build import Plan, build
+from jaxqr.priors import InverseGamma, Prior
+from jaxqr.spec import Spec
+from jaxqr.terms import RandomIntercept, Term
 
 
 def fit(
@@ -26,13 +26,15 @@ def fit(
     tau: float | Sequence[float] = 0.5,
     *,
     prior: Prior | None = None,
-    scale: Any = None,
+    scale: InverseGamma | float | None = None,
     standardize: bool = True,
     unshrunk: Sequence[str] = (),
     outcome: Continuous | None = None,
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: inputs.Clusters = None,
+    serial: str | None = None,
     group: str | None = None,
+    terms: Sequence[Term] = (),
     chains: int = 4,
     draws: int = 1000,
     warmup: int = 500,
@@ -44,105 +46,77 @@ def fit(
     """Fit the `tau` quantiles of a response, all levels and chains at once, in float64.
 
     Args:
-        formula: A formulaic formula, such as "y ~ x + C(g)".
-        data: A pandas or polars frame, or a dict of arrays.
+        formula: A formula, such as "y ~ x + C(g)".
+        data: A pandas or polars frame, an Arrow table, or a dict of arrays.
         tau: One level or several.
         prior: An object from `jaxqr.priors`. The default is weak and independent of units.
-        scale: `priors.InverseGamma(a, b)` or a fixed number. The default is estimated robustly.
+        scale: `priors.InverseGamma(a, b)` or a fixed number gives the textbook posterior. The default calibrates it.
         standardize: Whether a shrinkage prior acts on the slopes of standardised data.
         unshrunk: Terms that a shrinkage prior leaves alone, like the intercept.
         outcome: `outcomes.Censored(...)` or `outcomes.Binary()`.
         weights: A column of relative weights for the rows' losses.
-        cluster: A column that marks dependent rows, for the intervals.
+        cluster: One or two columns that mark dependent rows.
+        serial: A column in whose order nearby rows depend on each other.
         group: A column whose values each get a random intercept.
+        terms: Objects from `jaxqr.terms`, or your own.
         chains, draws, warmup: `draws` are kept from each chain, after `warmup` sweeps.
         thin: Sweeps for each kept draw. The default doubles it until the chains have converged.
         moves: "gibbs", "marginal" or "auto". All sample the same posterior.
         seed: The same seed gives the same draws.
         progress: Whether to show a bar. The default does in terminals and notebooks.
     """
-    prior, outcome = checks.parts(prior, outcome, scale, weights is not None, group is not None)
-    checks.choice("standardize", standardize, (True, False))
-    if len(unshrunk) and isinstance(prior, Normal | None):
-        raise ValueError("unshrunk needs a shrinkage prior, such as priors.Lasso()")
+    outcome = Continuous() if outcome is None else outcome
+    terms = [*([] if group is None else [RandomIntercept(by=group)]), *(terms if np.iterable(terms) else [terms])]
+    unshrunk = [unshrunk] if isinstance(unshrunk, str) else list(unshrunk)
+    spec = Spec(prior, scale, outcome, terms, standardize, unshrunk, moves).checked(weights is not None)
     settings = Settings(
+        **vars(spec),
         levels=checks.levels(tau),
-        prior=prior,
-        scale=scale,
-        outcome=outcome,
-        standardize=bool(standardize),
-        unshrunk=[unshrunk] if isinstance(unshrunk, str) else list(unshrunk),
         chains=checks.count("chains", chains),
         draws=checks.count("draws", draws, least=10),
         warmup=checks.count("warmup", warmup, least=0),
         thin=None if thin is None else checks.count("thin", thin),
-        moves=moves,
         seed=checks.count("seed", seed, least=0),
     )
-    design = designs.build(formula, data, weights=weights, cluster=cluster, group=group)
-    _check_response(design, outcome)
-    _check_size(design, settings)
-    result = _sample(design, settings, progress)
-    doubts.about_data(design, settings.levels, outcome)
-    doubts.about_fit(design, settings.levels, outcome, design.X @ result.beta.T)
+    design = designs.build(formula, data, **inputs.roles(weights, cluster, serial, terms))
+    dataset = inputs.dataset(design, outcome, terms)
+    outcome.check_response(dataset.y, design.response)
+    _check_size(design, settings, sum(term.count * term.values.shape[1] for term in dataset.terms))
+    if prior is None and design.basis.defect:
+        raise ValueError(f"{design.basis.defect}: remove terms, or use a shrinkage prior such as priors.Lasso()")
+
+    plans = build(settings, [dataset] * len(settings.levels), settings.levels.tolist())
+    _refuse_unsettled(design, plans)
+    with runner.progress(settings.warmup + settings.draws * (settings.thin or 1), "sweep", progress) as bar:
+        running = Chains(plans, settings.chains, lanes.fit_width(plans), settings, bar.update)
+        found, diagnostics, thin = convergence.run_until_converged(running, design, settings)
+    if paired := len(plans) > 1 and spec.stated_scale is None:
+        found = pairing.across_levels(found, dataset, settings, plans)
+    chosen = [Chosen(p.restore.size, p.weak_sd, p.calibrated and p.calibrated.rate * dataset.units.size) for p in plans]
+    result = Fit(design, settings, found, thin, chosen, None if paired else diagnostics, dataset)
+
+    calibrated = [plan.calibrated for plan in plans if plan.calibrated]
+    doubts.about_data(design, dataset, settings.levels)
+    doubts.about_fit(design, dataset, settings.levels, result._means, calibrated)
+    doubts.about_prior(design, dataset, settings, calibrated)
     return result
 
 
-def _sample(design: Design, settings: Settings, progress: bool | None) -> Fit:
-    prepared, thin = prepare(design, settings), settings.thin or 1
-    enough = min(LEAST_ESS, settings.chains * settings.draws / 10)
-    with runner.progress(settings.warmup + settings.draws * thin, "sweep", progress) as bar:
-        chains = Chains(prepared.batches, settings.seed, bar)
-        if settings.warmup:
-            chains.run(1, settings.warmup)
-        working = chains.run(settings.draws, thin)
-        while True:
-            draws = prepared.restore(working, len(settings.levels))
-            if not all(np.isfinite(values).all() for values in draws.values()):
-                raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
-            found = diagnose(draws["beta"])
-            poor = (found["r_hat"] > R_HAT) | (np.minimum(found["ess_bulk"], found["ess_tail"]) < enough)
-            if (
-                not poor.any()
-                or settings.thin
-                or thin >= MOST_THIN
-                or 2 * thin * settings.draws * chains.work > MOST_WORK
-            ):
-                break
-            bar.total += settings.draws * thin
-            more = chains.run(settings.draws, thin)
-            working, thin = {k: np.concatenate([working[k], more[k]])[1::2] for k in more}, 2 * thin
-    if poor.any():
-        level, term = np.unravel_index(np.where(poor, found["r_hat"], 0).argmax(), poor.shape)
-        checks.warn(
-            f"the chains have not converged for {poor.sum()} of {poor.size} coefficients; for {design.terms[term]} at "
-            f"tau = {settings.levels[level]}, R-hat is {found['r_hat'][level, term]:.3f} and the effective sample size "
-            f"{min(found['ess_bulk'][level, term], found['ess_tail'][level, term]):.0f}. "
-            f"Run them for longer, with thin={4 * thin} and a larger warmup"
-        )
-    if chains.skipped > 0.2:
-        checks.warn("many sweeps were skipped because the design is nearly singular: remove or rescale terms")
-    return Fit(design, settings, draws, found, thin)
-
-
-def _check_response(design: Design, outcome: Continuous) -> None:
-    y, name = design.y, design.response
-    if isinstance(outcome, Binary) and set(np.unique(y)) != {0, 1}:
+def _refuse_unsettled(design: Design, plans: list[Plan]) -> None:
+    if lost := [plan.model.tau for plan in plans if not plan.settled]:
         raise ValueError(
-            f"a Binary outcome needs both 0 and 1 in {name} and nothing else, not {checks.listed(np.unique(y))}"
+            f"the loss has no clear minimum at tau = {checks.listed(lost)}: "
+            f"check {design.response} for missing-value codes, or use a level nearer the median"
         )
-    if isinstance(outcome, Censored):
-        if (beyond := y != outcome.quantile(y)).any():
-            raise ValueError(f"{name} holds {y[beyond][0]:g}, beyond the limits of {outcome}: record it at the limit")
-        if not outcome.informative(y).any():
-            raise ValueError(f"every value of {name} is censored")
 
 
-def _check_size(design: Design, settings: Settings) -> None:
+def _check_size(design: Design, settings: Settings, effects: int) -> None:
     (rows, columns), levels = design.X.shape, len(settings.levels)
-    lanes, groups = levels * settings.chains, len(design.labels("group")) if "group" in design.roles else 0
-    doubles = 7 * rows * columns + 4 * columns**2 + 4 * lanes * settings.draws * (columns + groups + 2)
-    doubles += lanes * (4 * rows + 4 * min(rows, columns) ** 2)
-    if groups or settings.moves == "gibbs" or rows < 8 * columns:
-        doubles += 2 * lanes * rows * columns
-    checks.memory(doubles, f"{lanes:,} chains of {settings.draws:,} draws on {rows:,} rows and {columns:,} columns")
+    chains = levels * settings.chains
+    doubles = 7 * rows * columns + 4 * columns**2 + 4 * chains * settings.draws * (columns + effects + 2)
+    doubles += chains * (4 * rows + 4 * min(rows, columns) ** 2)
+    if settings.prior is not None:  # each level may have a design matrix of its own
+        doubles += 3 * levels * rows * columns
+    if effects or settings.moves == "gibbs" or rows < 8 * columns:
+        doubles += 2 * chains * rows * columns
+    checks.memory(doubles, f"{chains:,} chains of {settings.draws:,} draws on {rows:,} rows and {columns:,} columns")

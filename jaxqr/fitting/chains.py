@@ -2,60 +2,68 @@
 
 import functools
 import time
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxqr import runner
-from jaxqr.fitting.lanes import Batch
-from jaxqr.kernels import sweep as kernel
+from jaxqr.core.axes import Draws, Seeds
+from jaxqr.fitting.settings import Settings
+from jaxqr.kernels import sweep
 from jaxqr.kernels.model import Model, State
+from jaxqr.plan import lanes
+from jaxqr.plan.build import Plan
 
-SECONDS = 0.25  # in one compiled call
+SECONDS = 0.25  # in one compiled call: Ctrl-C waits no longer
+FIRST_WORK = 1e8  # in the first call, before the pace is known
+BUFFER, MOST_SLOTS = 2**21, 1024  # values and draws that one call may return
+CALL_WORK, ROW_WORK, FACTOR_SPEED = 2000, 20, 8  # a sweep's rough cost, in multiplications: see `Chains.work`
+LARGE = 2**13  # values, from which an array is placed on the device once rather than sent with each call
 
 
-def _room(state: State, model: Model) -> int:
-    values = len(state.beta) + (model.groups.count if model.groups else 0)
-    return int(np.clip(2**21 // (values * len(state.sigma)), 2, 1024))
+def _slots(model: Model, state: State) -> int:
+    values = len(state.beta) + sum(term.count * term.values.shape[1] for term in model.terms)
+    return int(np.clip(BUFFER // (values * len(state.sigma)), 2, MOST_SLOTS))
 
 
 @runner.program
-def _advance(model: Model, seed: Array, state: State, first: Array, last: Array, thin: Array) -> Any:
-    def step(i: Array, carry: Any) -> Any:
-        state = kernel.sweep(model, seed, carry[0])
-        return state, kernel.record(model, state, carry[1], i // thin)
-
-    return lax.fori_loop(first, last, step, (state, kernel.blank(model, state, _room(state, model))))
+def _advance(model: Model, seed: Seeds, state: State, first: Array, last: Array, thin: Array) -> object:
+    room = sweep.blank(model, state, _slots(model, state))
+    return sweep.run(model, seed, state, (first, last), lambda i, *rest: sweep.record(i // thin, *rest), room)
 
 
-_init = runner.program(kernel.init)
+_init = runner.program(sweep.init)
 
 
 class Chains:
-    """All lanes of some batches. The draws do not depend on how the sweeps are split into calls."""
+    """`copies` chains for each plan. The draws do not depend on how the sweeps are split into calls."""
 
-    def __init__(self, batches: list[Batch], seed: int, bar: Any) -> None:
-        model = batches[0].model
-        rows, columns, _ = model.X.shape
-        lanes = len(batches) * model.tau.shape[-1]
+    def __init__(
+        self, plans: Sequence[Plan], copies: int, width: int, settings: Settings, count: Callable[[int], object]
+    ) -> None:
+        rows, columns = plans[0].model.X.shape
+        normals = np.random.default_rng(settings.seed).normal(size=(len(plans), columns, copies))
+        batches = lanes.batches(plans, copies, width, settings.warmup, normals)
+        model, total = batches[0].model, len(plans) * copies
         rows = rows if model.screen is None else model.screen.near.y.shape[-1]
-        factorises = model.pilot is None and kernel.moves_jointly(model.prior)
-        self.work = 2000 + lanes * rows * (columns + 20) * (1 + factorises * min(rows, columns) / 8)  # of a sweep
-        self._pace, self._bar = 1e8 / self.work, bar
-        seeds = np.random.default_rng([seed, 1]).integers(2**32, size=(2, lanes), dtype=np.uint32)
+        factoring = min(rows, columns) / FACTOR_SPEED if model.pilot is None and model.prior.moves_jointly else 0
+        self.work = CALL_WORK + total * rows * (columns + ROW_WORK) * (1 + factoring)
+        self._pace, self._count = FIRST_WORK / self.work, count
+        self._restore = [np.array(part) for part in zip(*(plan.restore for plan in plans), strict=True)]
+        seeds = np.random.default_rng([settings.seed, 1]).integers(2**32, size=(2, total), dtype=np.uint32)
         self._inputs = list(zip(_placed([one.model for one in batches]), np.hsplit(seeds, len(batches)), strict=True))
         self._states = [runner.call(_init, *given, one.start) for given, one in zip(self._inputs, batches, strict=True)]
-        self._room = _room(self._states[0], model)
+        self._slots = _slots(model, self._states[0])
 
-    def run(self, draws: int, thin: int) -> dict[str, np.ndarray]:
-        """The last of every `thin` sweeps, `draws` times."""
+    def run(self, draws: int, thin: int) -> Draws:
+        """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
         kept: dict[str, np.ndarray] = {}
         done = 0
         while done < draws * thin:
             slot, first = divmod(done, thin)
-            count = int(min(max(self._pace, 1), draws * thin - done, self._room * thin - first))
+            count = int(min(max(self._pace, 1), draws * thin - done, self._slots * thin - first))
             began = time.perf_counter()
             parts = runner.each(functools.partial(self._step, first, first + count, thin), range(len(self._states)))
             for name in parts[0]:
@@ -65,8 +73,8 @@ class Chains:
                 kept[name][slot : slot + len(values)] = values
             self._pace = max(self._pace / 2, count * SECONDS / (time.perf_counter() - began))
             done += count
-            self._bar.update(count)
-        return kept
+            self._count(count)
+        return {name: self._restored(name, values) for name, values in kept.items()}
 
     @property
     def skipped(self) -> float:
@@ -79,10 +87,19 @@ class Chains:
         )
         return {name: value[: -(-last // thin)].copy() for name, value in values.items()}
 
+    def _restored(self, name: str, working: np.ndarray) -> np.ndarray:
+        origin, matrix, size = self._restore
+        values = np.moveaxis(working.reshape(*working.shape[:-1], len(size), -1), (-2, -1), (0, 1))  # plan, copy, draw
+        if name == "beta":
+            values = np.ascontiguousarray(values) @ matrix.mT[:, None] + origin[:, None, None]
+        else:
+            values = (values.T * size).T
+        return np.ascontiguousarray(np.moveaxis(values, 0, 2))
+
 
 def _placed(models: list[Model]) -> list[Model]:
-    """Large arrays go to the device once, however many models share them. Small ones travel faster with each call."""
-    large = {id(leaf): leaf for leaf in jax.tree.leaves(models) if leaf.size > 2**13}
+    """Large arrays go to the device once, however many models share them."""
+    large = {id(leaf): leaf for leaf in jax.tree.leaves(models) if leaf.size > LARGE}
     with jax.enable_x64(True):
         placed = jax.device_put(large)
     return list(jax.tree.map(lambda leaf: placed.get(id(leaf), leaf), models))

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxqr import calibration, checks, runner
+from jaxqr import checks, runner
 from jaxqr.classical import errors, wild
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
-from jaxqr.fitting import doubts, exact, plots
+from jaxqr.fitting import doubts, exact, inputs, plots
 from jaxqr.fitting.exact import solve
 from jaxqr.fitting.fitted import Fitted
+from jaxqr.inference import calibration
 from jaxqr.outcomes import Continuous, check_loss
+from jaxqr.plan.calibrate import calibrate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Solved = tuple[Design, np.ndarray]  # one level's problem, and its solution
 METHODS = {
+    "sandwich": "adaptive sandwich",
     "iid": "one error density for all rows (iid)",
     "nid": "Hendricks-Koenker sandwich (nid)",
     "ker": "Powell kernel sandwich (ker)",
@@ -37,14 +39,15 @@ def rq(
     standardize: bool = True,
     *,
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: inputs.Clusters = None,
+    serial: str | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> "RqFit":
     """Minimise Σ weight·check loss + penalty·Σ|slopes| exactly.
 
     `penalty="cv"` chooses it at each level by 5-fold cross-validation. With `standardize`, it acts
-    on the slopes of standardised columns. `cluster` makes the folds and the bootstrap take whole clusters.
+    on the slopes of standardised columns. `cluster` and `serial` mark dependent rows, as in `fit`.
     `progress` shows a bar, here and in `summary`. The default does in terminals and notebooks.
     """
     levels, seed = checks.levels(tau), checks.count("seed", seed, least=0)
@@ -55,7 +58,7 @@ def rq(
         else isinstance(penalty, numbers.Real) and 0 <= float(penalty) < np.inf
     ):
         raise ValueError(f"penalty must be 'cv' or a number that is not negative, not {penalty!r}")
-    design = designs.build(formula, data, weights=weights, cluster=cluster)
+    design = designs.build(formula, data, **inputs.roles(weights, cluster, serial))
     if design.basis.defect and not penalty:
         raise ValueError(f"{design.basis.defect}: remove terms, or shrink them with penalty='cv' or a shrinkage prior")
     shares = np.ones(len(design.terms)) / (1 if standardize else design.basis.spread)
@@ -66,8 +69,8 @@ def rq(
         else:
             penalties = np.full(len(levels), float(penalty))
         result = RqFit(design, levels, penalties, shares, seed, progress)
-    doubts.about_data(design, levels, result.outcome)
-    doubts.about_fit(design, levels, result.outcome, design.X @ result.beta.T)
+    doubts.about_data(design, result._dataset, levels)
+    doubts.about_fit(design, result._dataset, levels, {"beta": result.beta})
     return result
 
 
@@ -83,7 +86,7 @@ class RqFit(Fitted):
         seed: int,
         progress: bool | None = None,
     ) -> None:
-        self._progress = progress
+        self._progress, self._dataset = progress, inputs.dataset(design, Continuous())
         self._penalties, self._seed = np.outer(penalties, shares) if penalties.any() else None, seed
         super().__init__(design, levels, solve(design, levels, self._penalties), Continuous())
         self.penalty = pd.Series(penalties, self._taus, name="penalty")
@@ -98,35 +101,37 @@ class RqFit(Fitted):
         return pd.Series(value, self._taus, name="objective")
 
     def summary(self, se: str | None = None, level: float = 0.95, replicates: int = 1000) -> pd.DataFrame:
-        """Estimates with "nid", "iid", "ker" or "boot" errors.
+        """Estimates with "sandwich", "nid", "iid", "ker" or "boot" errors.
 
-        The default is "nid", but "boot" with clusters or a penalty, and "ker" where "nid" is plainly too small.
-        It takes wild responses, such as missing-value codes, for mild outliers, which leaves the estimates as they are.
+        The default is the sandwich that `fit` calibrates by, or with a penalty the bootstrap.
+        It takes wild responses, such as missing-value codes, for mild outliers. The other three are quantreg's.
         """
-        cluster, (rows, columns) = self.design.index("cluster"), self.design.X.shape
-        resampled = cluster is not None or self._penalties is not None
-        chosen, se = se is not None, se or ("boot" if resampled else "nid")
+        dependence, penalised, (rows, columns) = (
+            self._dataset.dependence,
+            self._penalties is not None,
+            self.design.X.shape,
+        )
+        chosen, se = se is not None, se or ("boot" if penalised else "sandwich")
         checks.choice("se", se, METHODS)
-        if resampled and se != "boot":
-            raise ValueError(f"se={se!r} ignores the {'penalty' if cluster is None else 'clusters'}: use se='boot'")
+        if penalised and se != "boot":
+            raise ValueError(f"se={se!r} ignores the penalty: use se='boot'")
+        one_way = len(dependence.clusters) == 1 and dependence.periods is None
+        if dependence and se != "sandwich" and not (one_way and se == "boot"):
+            advice = "use jaxqr.fit with a shrinkage prior" if penalised else "leave se out"
+            raise ValueError(f"se={se!r} ignores the clusters or the order of these rows: {advice}")
         level, replicates = checks.share("level", level), checks.count("replicates", replicates, least=2)
-        problems = [
-            (self.design, beta)
-            if chosen
-            else exact.tamed(self.design, beta, self._ordinary, self._penalties is not None)
-            for beta in self.beta
-        ]
+        freedom: float | np.ndarray = max(rows - columns, 1)
+        values: np.ndarray | None
         with runner.progress(0, "fit", self._progress):
-            values = None if se == "boot" else self._asymptotic(se, problems)
-            if values is not None and not chosen and rows >= 20 * columns:
-                se, values = self._checked_by_kernel(values, problems)
-            if values is None:
+            if se == "sandwich":
+                values, freedom = self._sandwich
+            elif se == "boot" or (values := self._asymptotic(se)) is None:
                 if se != "boot":
                     checks.warn(f"ties or too few rows leave no density estimate for se={se!r}: using the bootstrap")
-                se, values = "boot", self._bootstrap(replicates, problems)
-        freedom = max(rows - columns, 1) if cluster is None else cluster.max()
+                se, values = "boot", self._bootstrap(replicates, tame=not chosen)
+                freedom = dependence.clusters[0].max() if one_way else freedom
         lower, upper = calibration.interval(self.beta, values, freedom, level)
-        name = f"{100 * level:g}% intervals: {'' if cluster is None else 'cluster '}{METHODS[se]}"
+        name = f"{100 * level:g}% intervals: {'cluster ' * one_way}{METHODS[se]}"
         return self._by_term({"estimate": self.beta, "se": values, "lower": lower, "upper": upper}, interval=name)
 
     def plot(self, terms: Any = None, level: float = 0.95) -> "Figure":
@@ -145,28 +150,21 @@ class RqFit(Fitted):
     def _ordinary(self) -> wild.Ordinary:
         return wild.ordinary_range(self.design.y)
 
-    def _checked_by_kernel(self, nid: np.ndarray, problems: list[Solved]) -> tuple[str, np.ndarray]:
-        """The method and errors to use. "nid" assumes that nearby quantiles are linear too, and "ker" does not."""
-        kernel = self._asymptotic("ker", problems)
-        if kernel is None or (kernel <= 2.5 * nid).all():
-            return "nid", nid
-        # But where a small group's fit lies in a gap between its rows, the kernel sees none and its error is absurd.
-        of_fitted = self._asymptotic("ker", problems, white=True)
-        return ("ker", kernel) if of_fitted is not None and of_fitted.max() < self._ordinary.reach else ("nid", nid)
+    @functools.cached_property
+    def _sandwich(self) -> tuple[np.ndarray, np.ndarray]:
+        """The errors, and each level's degrees of freedom: the rows from which its density is estimated."""
+        found = calibrate([self._dataset] * len(self.levels), self.levels.tolist())
+        return np.array([one.errors(self._dataset) * one.efficiency**0.5 for one in found]), np.array(
+            [[one.near_rows / 2] for one in found]
+        )
 
-    def _asymptotic(self, method: str, problems: list[Solved], white: bool = False) -> np.ndarray | None:
-        """The errors of the coefficients, or of their `white` coordinates, which are in the units of y."""
-        X, matrix = self.design.basis.white.X, None if white else self.design.basis.white.matrix
-        residuals = (self._ordinary.cut(design.y - design.X @ beta) for design, beta in problems)
+    def _asymptotic(self, method: str) -> np.ndarray | None:
+        design, (X, matrix, _) = self.design, self.design.basis.white
+        residuals = self._ordinary.cut(design.y - self.beta @ design.X.T)
         if method == "nid":
             h = np.array([errors.inner_bandwidth(tau, len(X)) for tau in self.levels])
             runner.expect(2 * len(h))
-            if all(design is self.design for design, _ in problems):
-                upper, lower = (solve(self.design, self.levels + side) for side in (h, -h))
-            else:
-                pairs = zip(problems, np.column_stack([self.levels + h, self.levels - h]), strict=True)
-                upper, lower = np.stack([solve(design, pair) for (design, _), pair in pairs], 1)
-            gaps = (upper - lower) @ self.design.X.T
+            gaps = (solve(design, self.levels + h) - solve(design, self.levels - h)) @ design.X.T
             densities = map(errors.nid_density, gaps, h, [self._ordinary] * len(h))
         elif method == "ker":
             densities = map(errors.kernel_density, residuals, self.levels)
@@ -177,7 +175,7 @@ class RqFit(Fitted):
             return None
         return np.sqrt(np.diagonal(np.array(found), axis1=1, axis2=2))
 
-    def _bootstrap(self, replicates: int, problems: list[Solved]) -> np.ndarray:
+    def _bootstrap(self, replicates: int, tame: bool) -> np.ndarray:
         cluster = self.design.index("cluster")
         count = len(self.design.y) if cluster is None else int(cluster.max()) + 1
         checks.memory(3 * replicates * len(self.design.terms), f"{replicates:,} bootstrap replicates")
@@ -191,7 +189,8 @@ class RqFit(Fitted):
 
         def spread(t: int) -> np.ndarray:
             penalties = None if self._penalties is None else np.tile(self._penalties[t], (replicates, 1))
-            design, beta = problems[t]
+            beta = self.beta[t]
+            design = exact.tamed(self.design, beta, self._ordinary) if tame else self.design
             return exact.in_lanes(design, np.full(replicates, self.levels[t]), penalties, weights, beta).std(0, ddof=1)
 
         runner.expect(replicates * len(self.levels))

@@ -1,16 +1,19 @@
 """Comparing models at each level, by leave-one-out density or by K-fold pinball loss."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxqr import checks, runner
-from jaxqr.data.design import Design
+from jaxqr.core.axes import Draws
 from jaxqr.fitting.chains import Chains
-from jaxqr.fitting.prepare import Settings, prepare
-from jaxqr.outcomes import Binary, check_loss
+from jaxqr.fitting.settings import Settings
+from jaxqr.outcomes import check_loss
+from jaxqr.plan.build import build
+from jaxqr.plan.dataset import Dataset
 
 
 class Pointwise(NamedTuple):
@@ -22,47 +25,62 @@ class Pointwise(NamedTuple):
     more: dict[str, Any]
 
 
-def leave_one_out(design: Design, settings: Settings, draws: dict[str, np.ndarray]) -> Pointwise:
-    """Each row's log density, had it been left out."""
+def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Sequence[float | None]) -> Pointwise:
+    """Each row's log density, had it been left out. A calibrated level is scored at a fitted Laplace scale."""
     import arviz_stats
     import xarray
 
-    group, rows, results = design.index("group"), len(design.y), []
-    checks.memory(8 * rows * draws["sigma"][..., 0].size, f"leave-one-out on {rows:,} rows (use kfold instead)")
-    for t, tau in enumerate(settings.levels):
-        beta, sigma = draws["beta"][:, :, t], draws["sigma"][:, :, t, None]
-        mu = beta @ design.X.T + (0 if group is None else draws["group_effect"][:, :, t][..., group])
-        log_density = -settings.outcome.loss(design.y, mu, tau) * _weights(design) / sigma
-        if not isinstance(settings.outcome, Binary):
-            log_density += np.log(tau * (1 - tau) * _weights(design) / sigma)
-        groups = {"posterior": ("beta", "term", beta), "log_likelihood": ("y", "row", log_density)}
+    y, outcome, weights, results = dataset.y, dataset.outcome, _weights(dataset), []
+    checks.memory(8 * len(y) * draws["sigma"][..., 0].size, f"leave-one-out on {len(y):,} rows (use kfold instead)")
+    for t, (tau, rate) in enumerate(zip(levels, rates, strict=True)):
+        at_level = {name: values[:, :, t] for name, values in draws.items()}
+        mu, sigma = dataset.fitted(at_level), at_level["sigma"][..., None] if rate is None else rate
+
+        def log_density(mu: np.ndarray, sigma: np.ndarray | float, tau: float = tau) -> np.ndarray:
+            constant = np.log(tau * (1 - tau) * weights / sigma) if outcome.known_scale is None else 0
+            return np.asarray(constant - outcome.loss(y, mu, tau) * weights / sigma)
+
+        groups = {
+            "posterior": ("beta", "term", at_level["beta"]),
+            "log_likelihood": ("y", "row", log_density(mu, sigma)),
+        }
         tree = {k: xarray.Dataset({name: (("chain", "draw", dim), v)}) for k, (name, dim, v) in groups.items()}
-        results.append(arviz_stats.loo(xarray.DataTree.from_dict(tree), pointwise=True))
-    more = {"p_loo": [float(r.p) for r in results], "pareto_k": [float(r.pareto_k.max()) for r in results]}
-    return Pointwise(settings.levels, np.array([r.elpd_i.to_numpy() for r in results]), _units(design), more)
+        found = arviz_stats.loo(xarray.DataTree.from_dict(tree), pointwise=True)
+        values, penalty = found.elpd_i.to_numpy(), float(found.p)
+        if rate is not None:  # 1/σ is then no parameter of the errors, and would not compare between models
+            shares = np.exp(found.log_weights.transpose("chain", "draw", "row").to_numpy())
+            left_out = (shares * mu).sum((0, 1)) / shares.sum((0, 1))
+            scale = np.mean(weights * outcome.loss(y, left_out, tau))
+            values = log_density(left_out, scale)
+            penalty = float(np.sum(log_density(mu.mean((0, 1)), scale) - values))
+        results.append((values, penalty, float(found.pareto_k.max())))
+    pointwise, penalties, shapes = zip(*results, strict=True)
+    return Pointwise(levels, np.array(pointwise), _units(dataset), {"p_loo": penalties, "pareto_k": shapes})
 
 
-def k_fold(design: Design, settings: Settings, folds: int, thin: int) -> Pointwise:
-    """Each row's held-out pinball loss. A fold is a lane in which its rows have no weight."""
-    units, levels, group = _units(design), settings.levels, design.index("group")
+def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Pointwise:
+    """Each row's held-out pinball loss. A fold is a problem in which its rows have no weight."""
+    units, levels, weights = _units(dataset), settings.levels, _weights(dataset)
     if checks.count("folds", folds, least=2) > units.max() + 1:
         raise ValueError(f"folds must be at most the {units.max() + 1} rows or clusters, not {folds}")
     if settings.prior is NotImplemented:
         raise ValueError("kfold refits the model, and a custom prior is not stored with a saved fit")
-    checks.memory(len(levels) * folds * design.X.size * 3, f"{folds} folds at {len(levels)} levels")
-    fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % folds
-    prepared = prepare(design, settings, fold[:, None] != np.arange(folds))
+    checks.memory(len(levels) * folds * dataset.basis.X.size * 4, f"{folds} folds at {len(levels)} levels")
+    if dataset.dependence.periods is None or dataset.dependence.clusters:
+        fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % folds
+    else:  # neighbours in time would give each other away
+        fold = units * folds // (units.max() + 1)
+    parts = [dataclasses.replace(dataset, weights=weights * (fold != k)) for k in range(folds)]
+    plans = build(settings, parts * len(levels), levels.repeat(folds).tolist())
     with runner.progress(settings.warmup + 1 + settings.draws * thin, "sweep") as bar:
-        chains = Chains(prepared.batches, settings.seed, bar)
+        chains = Chains(plans, 1, folds, settings, bar.update)
         chains.run(1, settings.warmup + 1)
-        means = {k: v.mean(1) for k, v in prepared.restore(chains.run(settings.draws, thin), len(levels)).items()}
+        means = {name: values.mean((0, 1)) for name, values in chains.run(settings.draws, thin).items()}
     mu = np.empty((len(levels), len(fold)))
     for k in range(folds):
-        mu[:, fold == k] = means["beta"][k] @ design.X[fold == k].T
-    if group is not None:
-        mu += means["group_effect"][fold, :, group].T
-    losses = check_loss(design.y - settings.outcome.quantile(mu), levels[:, None])
-    return Pointwise(levels, losses * _weights(design) / len(fold), units, {})
+        mu[:, fold == k] = dataset.fitted({name: values[k::folds] for name, values in means.items()})[:, fold == k]
+    losses = check_loss(dataset.y - settings.outcome.quantile(mu), levels[:, None])
+    return Pointwise(levels, losses * weights / len(fold), units, {})
 
 
 def totals(pointwise: Pointwise, method: str) -> pd.DataFrame:
@@ -79,7 +97,7 @@ def compare(fits: Mapping[str, Any], method: str = "loo", folds: int = 10) -> pd
         raise TypeError("fits must be a dict of two or more results of jaxqr.fit")
     first = next(iter(fits.values()))
     for name, fit in fits.items():
-        same = [(f.levels, f.design.observed(), _units(f.design)) for f in (fit, first)]
+        same = [(f.levels, f.design.observed(), _units(f._dataset)) for f in (fit, first)]
         if not all(map(np.array_equal, *same)):
             raise ValueError(f"fit {name!r} differs from the first in its levels, rows, response or clusters")
     scores = {name: fit._pointwise(method, folds) for name, fit in fits.items()}
@@ -94,13 +112,14 @@ def compare(fits: Mapping[str, Any], method: str = "loo", folds: int = 10) -> pd
     return table.sort_values(["tau", "difference"], ascending=[True, sign < 0])
 
 
-def _weights(design: Design) -> np.ndarray:
-    return np.ones(len(design.y)) if design.relative_weights is None else design.relative_weights
+def _weights(dataset: Dataset) -> np.ndarray:
+    return np.ones(len(dataset.y)) if dataset.weights is None else dataset.weights
 
 
-def _units(design: Design) -> np.ndarray:
-    cluster = design.index("cluster")
-    return np.arange(len(design.y)) if cluster is None else cluster
+def _units(dataset: Dataset) -> np.ndarray:
+    """Each row's first cluster, or else its period, or else itself."""
+    known = *dataset.dependence.clusters, dataset.dependence.periods, np.arange(len(dataset.y))
+    return next(index for index in known if index is not None)
 
 
 def _se(values: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -9,14 +9,13 @@ import numpy as np
 from jaxqr import runner
 from jaxqr.classical import batch, wild
 from jaxqr.data.design import Design
-from jaxqr.fitting import tall, units
+from jaxqr.fitting import tall
+from jaxqr.plan.dataset import Units
 
 # Each is a multiple of the ordinary responses' reach.
 MILD = 2  # an outlier that is still beyond all of them
 HUGE = 1e6  # a value beside which the solver begins to lose the ordinary ones' digits
 NOISE = 1e-9  # a rounding error
-
-LEAST_SHARE = 0.25  # of a group's rows. If fewer are ordinary, the far ones are its own noise and not codes
 
 
 def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = None) -> np.ndarray:
@@ -44,22 +43,14 @@ def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = Non
     return beta
 
 
-def tamed(design: Design, beta: np.ndarray, ordinary: wild.Ordinary, penalised: bool) -> tuple[Design, np.ndarray]:
-    """One level's problem with mild outliers in place of wild values, and its solution.
+def tamed(design: Design, beta: np.ndarray, ordinary: wild.Ordinary) -> Design:
+    """One level's problem with mild outliers in place of wild values.
 
-    The solution is `beta` still, or zero if the response can be measured from that fit. But nearby
-    levels and resamples, which might be carried off by the wild values, now stay within reach.
+    Its solution is `beta` still. But resamples, which might be carried off by the wild values, now stay within reach.
     """
-    centre, reach = ordinary
-    far = np.abs(design.y - centre) > reach
-    if not far.any():
-        return design, beta
-    fitted = design.X @ beta
-    most = np.where(far & ~_carried(design, fitted, far, ordinary), MILD, HUGE) * reach
-    residuals = (design.y - fitted).clip(-most, most)
-    if penalised:
-        return _with_response(design, fitted + residuals), beta
-    return _with_response(design, np.where(np.abs(residuals) > NOISE * reach, residuals, 0)), 0 * beta
+    fitted, far = design.X @ beta, np.abs(design.y - ordinary.centre) > ordinary.reach
+    most = MILD * ordinary.reach
+    return _with_response(design, np.where(far, design.y.clip(fitted - most, fitted + most), design.y))
 
 
 def in_lanes(
@@ -74,7 +65,7 @@ def in_lanes(
 
     Tall data are screened by a `pilot` fit, and resamples by the `start`.
     """
-    scaling = units.of_response(design)
+    scaling = Units.of(design.y, design.intercept)
     X, matrix, inverse = design.basis.white if penalties is None else design.basis.standard
     y = scaling.into(design.y)
     if start is not None:
@@ -117,7 +108,7 @@ def cross_validate(design: Design, levels: np.ndarray, shares: np.ndarray, seed:
     if members.max() < 4 or not shares.any():
         raise ValueError("penalty='cv' needs a slope, and at least 5 rows or clusters")
     fold = np.random.default_rng(seed).permutation(members.max() + 1)[members]
-    X, y = design.basis.standard.X, units.of_response(design).into(design.y)
+    X, y = design.basis.standard.X, Units.of(design.y, design.intercept).into(design.y)
     weights = np.ones(len(y)) if design.weights is None else design.weights
 
     def tile(lanes: np.ndarray) -> np.ndarray:
@@ -125,16 +116,6 @@ def cross_validate(design: Design, levels: np.ndarray, shares: np.ndarray, seed:
         return batch.best_penalties(*problem)
 
     return runner.in_tiles(tile, len(levels), 60 * len(y) + 20 * X.shape[1] ** 2)
-
-
-def _carried(design: Design, fitted: np.ndarray, far: np.ndarray, ordinary: wild.Ordinary) -> np.ndarray:
-    """The rows whose fit rests on wild values, so that its error may truly be as large."""
-    X, (centre, reach) = design.basis.white.X, ordinary
-    gram = X[~far].T @ X[~far] + NOISE * np.eye(X.shape[1])
-    # A row's leverage among the ordinary rows over that among all is 1 / the ordinary share of the rows like it.
-    alone = np.einsum("np,np->n", X @ np.linalg.inv(gram), X) * LEAST_SHARE > np.einsum("np,np->n", X, X) / len(X)
-    reached = (np.sign(design.y - centre) * (design.y - fitted) <= NOISE * np.abs(design.y - centre))[far].any()
-    return alone | (reached & (np.abs(fitted - centre) > reach))
 
 
 def _with_response(design: Design, y: np.ndarray) -> Design:

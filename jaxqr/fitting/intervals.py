@@ -1,85 +1,104 @@
-"""Calibrated and raw intervals for linear functions of a fit's coefficients."""
+"""Intervals for linear functions of the coefficients: the draws' own, or a sandwich's around a textbook posterior."""
 
 import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
-from jaxqr import calibration, checks
-from jaxqr.calibration import Calibration
-from jaxqr.data.design import Design
-from jaxqr.outcomes import Continuous
+from jaxqr.core.axes import Draws
+from jaxqr.inference import calibration
+from jaxqr.inference.calibration import Calibration
+from jaxqr.plan.dataset import Dataset
+from jaxqr.terms.base import Columns
 
-KINDS = ("calibrated", "posterior")
+BLOCK = 2**18  # draws × rows at a time, which stay in cache
 
 
-class Intervals:
-    """The work is done in orthonormal coordinates, where covariances keep their digits."""
+class Interval(NamedTuple):
+    """Arrays of one shape."""
 
-    def __init__(self, design: Design, levels: np.ndarray, outcome: Continuous, draws: dict[str, np.ndarray]) -> None:
-        self._design, self._matrix = design, design.basis.white.matrix
-        self._beta = draws["beta"].reshape(-1, *draws["beta"].shape[2:])
-        means = {name: values.mean((0, 1)) for name, values in draws.items()}
-        cluster, group = design.index("cluster"), design.index("group")
-        self.levels = [
-            Calibration(
-                design.basis.white.X,
-                design.y,
-                design.X @ means["beta"][t] + (0 if group is None else means["group_effect"][t, group]),
-                tau,
-                (self._beta[:, t] - means["beta"][t]) @ design.basis.white.inverse.T,
-                means["sigma"][t],
-                outcome,
-                design.relative_weights,
-                cluster,
-                group,
-                0.0 if group is None else means["group_sd"][t],
-            )
-            for t, tau in enumerate(levels)
-        ]
+    estimate: np.ndarray
+    se: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
 
-    def name(self, level: float, kind: str) -> str:
-        """The method, in words, once the arguments are checked."""
-        checks.choice("interval", kind, KINDS)
-        percent = f"{100 * checks.share('level', level):g}%"
-        if kind == "posterior":
-            return f"{percent} intervals: raw posterior, not calibrated"
-        robust = f"cluster-robust ({self._design.roles['cluster']}) " if "cluster" in self._design.roles else ""
-        return f"{percent} intervals: calibrated by a {robust}posterior sandwich"
 
-    def se(self, t: int, rows: np.ndarray, kind: str) -> np.ndarray:
-        """Standard errors of rows @ β at level number t."""
-        return self.levels[t].se(rows @ self._matrix, raw=kind == "posterior")
+def described(draws: np.ndarray, level: float) -> Interval:
+    """From the draws along the first axis."""
+    return Interval(draws.mean(0), draws.std(0, ddof=1), *calibration.credible(draws, level))
 
-    def coefficients(self, level: float, kind: str) -> dict[str, np.ndarray]:
+
+class OfDraws:
+    """Equal-tailed intervals of the draws."""
+
+    def __init__(self, draws: Draws) -> None:
+        self._draws = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
+
+    def coefficients(self, level: float) -> Interval:
         """Every coefficient, as (levels, terms)."""
-        se = np.array([one.se(self._matrix, raw=kind == "posterior") for one in self.levels])
-        freedom = np.array([[one.freedom] for one in self.levels])
-        estimate, limits = self._beta.mean(0), calibration.credible(self._beta, level)
-        if kind == "calibrated":
-            limits = calibration.hull(limits, calibration.interval(estimate, se, freedom, level))
-        return {"estimate": estimate, "se": se, "lower": limits[0], "upper": limits[1]}
+        return described(self._draws["beta"], level)
 
-    def contrast(self, weights: np.ndarray, level: float, kind: str) -> dict[str, float]:
-        """Σ weights·β, for weights of shape (levels, terms)."""
-        used = np.flatnonzero(weights.any(1))
-        draws, rows = np.einsum("dtp,tp->d", self._beta, weights), weights @ self._matrix
-        estimate, limits = draws.mean(), calibration.credible(draws, level)
-        if kind == "posterior":
-            se, p_value = draws.std(ddof=1), min(1, 2 * min((draws >= 0).mean(), (draws <= 0).mean()))
-        else:
-            errors = {t: self.levels[t].se(rows[t, None])[0] for t in used}
-            variance = sum(error**2 for error in errors.values())
-            for t, u in itertools.combinations(used, 2):
-                variance += (
-                    2
-                    * errors[t]
-                    * errors[u]
-                    * calibration.correlation(self.levels[t], self.levels[u], rows[t], rows[u])
-                )
-            se, freedom = np.sqrt(max(variance, 0)), min(self.levels[t].freedom for t in used)
-            student = calibration.interval(estimate, se, freedom, level)
-            # The levels' chains are independent, so their raw draws say nothing about a contrast across them.
-            limits = calibration.hull(limits, student) if len(used) == 1 else student
-            p_value = 2 * stdtr(freedom, -abs(estimate) / se) if se else float(estimate == 0)
-        return {"estimate": estimate, "se": se, "lower": limits[0], "upper": limits[1], "p_value": p_value}
+    def contrast(self, weights: np.ndarray, level: float) -> tuple[Interval, float]:
+        """Σ weights·β, for weights of shape (levels, terms), with its p-value."""
+        draws = np.einsum("dtp,tp->d", self._draws["beta"], weights)
+        found, tails = described(draws, level), 2 * min((draws >= 0).mean(), (draws <= 0).mean())
+        # Beyond the last draw, a normal tail says more than zero does.
+        return found, min(tails or min(2 * ndtr(-abs(found.estimate) / found.se), 2 / len(draws)), 1)
+
+    def margins(self, t: int, X: np.ndarray, terms: Sequence[Columns], level: float) -> np.ndarray:
+        """How far below and above its estimate each row's interval ends, at level number t."""
+        centred = {name: values[:, t] - values[:, t].mean(0) for name, values in self._draws.items()}
+        found, size = np.empty((2, len(X))), max(1, BLOCK // len(centred["beta"]))
+        for rows in (slice(first, first + size) for first in range(0, len(X), size)):
+            draws = X[rows] @ centred["beta"].T
+            for term in terms:
+                some = term.replace(index=term.index[rows], values=term.values[rows])
+                draws += some.times(centred[f"{term.kind.name}_effect"]).T
+            found[:, rows] = calibration.credible(draws.T, level)
+        return found
+
+
+class OfSandwich(OfDraws):
+    """Student's intervals, widened to hold the draws'. Covariances keep their digits in orthonormal coordinates."""
+
+    def __init__(self, draws: Draws, dataset: Dataset, levels: np.ndarray) -> None:
+        super().__init__(draws)
+        (X, self._matrix, inverse), self._levels = dataset.basis.white, []
+        for t, tau in enumerate(levels):
+            means = {name: values[:, t].mean(0) for name, values in self._draws.items()}
+            white = (self._draws["beta"][:, t] - means["beta"]) @ inverse.T
+            self._levels.append(Calibration(dataset, X, tau, white, means))
+
+    def coefficients(self, level: float) -> Interval:
+        se, freedom = self._each(lambda one: one.se(self._matrix)), self._each(lambda one: [one.freedom])
+        return _widened(super().coefficients(level), se, freedom, level)
+
+    def contrast(self, weights: np.ndarray, level: float) -> tuple[Interval, float]:
+        raw, rows = super().contrast(weights, level)[0], weights @ self._matrix
+        errors = {t: self._levels[t].se(rows[t, None])[0] for t in np.flatnonzero(weights.any(1))}
+        variance = sum(error**2 for error in errors.values())
+        for t, u in itertools.combinations(errors, 2):
+            variance += (
+                2 * errors[t] * errors[u] * calibration.correlation(self._levels[t], self._levels[u], *rows[[t, u]])
+            )
+        se, freedom = np.sqrt(max(variance, 0)), min(self._levels[t].freedom for t in errors)
+        if len(errors) > 1:  # the levels' chains are independent, so their draws say nothing about such a contrast
+            raw = raw._replace(lower=raw.estimate, upper=raw.estimate)
+        p_value = 2 * stdtr(freedom, -abs(raw.estimate) / se) if se else float(raw.estimate == 0)
+        return _widened(raw, se, freedom, level), p_value
+
+    def margins(self, t: int, X: np.ndarray, terms: Sequence[Columns], level: float) -> np.ndarray:
+        se = self._levels[t].se(X @ self._matrix)
+        if terms:
+            se = np.hypot(se, np.diff(super().margins(t, 0 * X, terms, 2 * ndtr(1) - 1), axis=0)[0] / 2)
+        return calibration.interval(0 * se, se, self._levels[t].freedom, level)
+
+    def _each(self, get: Callable[[Calibration], object]) -> np.ndarray:
+        return np.array([get(one) for one in self._levels])
+
+
+def _widened(raw: Interval, se: np.ndarray, freedom: np.ndarray | float, level: float) -> Interval:
+    student = calibration.interval(raw.estimate, se, freedom, level)
+    return Interval(raw.estimate, se, *calibration.hull(np.array(raw[2:]), student))

@@ -20,7 +20,7 @@ BLUE, ORANGE = "#1f6fb2", "#d9661f"
 def chosen(fit: Fitted, terms: Any) -> list[int]:
     """The columns to draw: those named, or all, or the largest if they are many."""
     if terms is not None:
-        return fit.design.columns_of(terms, "terms")
+        return checks.columns("terms", terms, fit.design.positions)
     if (count := len(fit.design.terms)) > MOST_PANELS:
         checks.warn(f"showing the {MOST_PANELS} largest of {count} coefficients: choose others with terms=")
     size = np.abs(fit.beta).max(0) * fit.design.basis.spread

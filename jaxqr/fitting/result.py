@@ -8,44 +8,62 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxqr import calibration, checks
-from jaxqr.data import frames
+from jaxqr import checks
+from jaxqr.core.axes import Draws
 from jaxqr.data.design import Design
-from jaxqr.data.threads import one_at_a_time
-from jaxqr.diagnostics import diagnose
-from jaxqr.fitting import classical, comparison, plots, storage
+from jaxqr.diagnostics import TAILS, diagnose
+from jaxqr.fitting import classical, comparison, inputs, intervals, plots, storage
 from jaxqr.fitting.fitted import Fitted
-from jaxqr.fitting.intervals import Intervals
-from jaxqr.fitting.prepare import Settings
-from jaxqr.outcomes import Binary, Continuous
-from jaxqr.priors import SpikeAndSlab
+from jaxqr.fitting.settings import Chosen, Settings
+from jaxqr.outcomes import Continuous
+from jaxqr.plan.dataset import Dataset
+from jaxqr.priors import InverseGamma, SpikeAndSlab
+from jaxqr.terms import Term
 
 if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
+PROBABILITY_DRAWS = 400  # that `predict_proba` averages over: its Monte Carlo error is a twentieth of the posterior's
+
 
 class Fit(Fitted):
     """Posterior draws at each level. Estimates are posterior means, and intervals are calibrated by default."""
 
-    def __init__(self, design: Design, settings: Settings, draws: dict[str, np.ndarray], found: Any, thin: int) -> None:
-        super().__init__(design, settings.levels, draws["beta"].mean((0, 1)), settings.outcome)
-        self.settings, self.thin, self._draws = settings, thin, draws
-        self._diagnostics = found or diagnose(draws["beta"])
+    def __init__(
+        self,
+        design: Design,
+        settings: Settings,
+        draws: Draws,
+        thin: int,
+        chosen: list[Chosen] | None,
+        diagnostics: dict[str, np.ndarray] | None = None,
+        dataset: Dataset | None = None,
+    ) -> None:
+        self._means = {name: values.mean((0, 1)) for name, values in draws.items()}
+        super().__init__(design, settings.levels, self._means["beta"], settings.outcome)
+        self.settings, self.thin, self._draws, self._chosen = settings, thin, draws, chosen
+        self._diagnostics, self._dataset = diagnostics, dataset or inputs.dataset(design, self.outcome, settings.terms)
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the draws themselves are calibrated. If not, a sandwich calibrates the default intervals."""
+        return self._chosen is not None and self._chosen[0].rate is not None
 
     @functools.cached_property
     def posterior(self) -> "xarray.Dataset":
-        """The raw draws in the data's units, in ArviZ's layout."""
-        return storage.dataset(self.design, self.levels, self._draws)
+        """The draws in the data's units, in ArviZ's layout."""
+        return storage.dataset(self.design, self.settings, self._draws)
 
     def summary(self, level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
-        """Estimates, intervals and diagnostics. `interval="posterior"` gives the raw posterior's."""
-        name = self._intervals.name(level, interval)
-        return self._by_term(self._intervals.coefficients(level, interval) | self._diagnostics, interval=name)
+        """Estimates, intervals and diagnostics. `interval="posterior"` gives the draws' own quantiles."""
+        method, name = self._intervals(level, interval)
+        self._diagnostics = self._diagnostics or diagnose(self._draws["beta"])
+        return self._by_term(method.coefficients(level)._asdict() | self._diagnostics, interval=name)
 
     def contrast(self, weights: Mapping[Any, float], level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
         """A weighted sum of coefficients: {term: weight} at each level, or {(tau, term): weight} across levels."""
-        name = self._intervals.name(level, interval)
+        method, name = self._intervals(level, interval)
         if not isinstance(weights, Mapping) or not any(weights.values()):
             raise ValueError("weights must map terms, or (tau, term) pairs, to numbers that are not all zero")
         across = all(isinstance(key, tuple) for key in weights)
@@ -56,7 +74,8 @@ class Fit(Fitted):
                 tau, term = key if across else (label, key)
                 checks.choice("term", term, self.design.terms)
                 matrix[self._level(tau), self.design.terms.index(term)] += weight
-            rows[label] = self._intervals.contrast(matrix, level, interval)
+            found, p_value = method.contrast(matrix, level)
+            rows[label] = found._asdict() | {"p_value": p_value}
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("tau")
         table.attrs["interval"] = name
         return table
@@ -80,48 +99,47 @@ class Fit(Fitted):
 
     def predict_interval(self, new: Any, level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
         """Predicted quantiles with their intervals. Columns are ("estimate", "lower" or "upper", tau)."""
-        name, X = self._intervals.name(level, interval), self.design.matrix(new)
-        se = np.column_stack([self._intervals.se(t, X, interval) for t in range(len(self.levels))])
-        if "group" in self.design.roles:
-            known = self._groups_of(new)
-            se = np.hypot(se, np.where(known[:, None] < 0, 0, self._draws["group_effect"].std((0, 1)).T[known]))
-        freedom = np.array([one.freedom if interval == "calibrated" else 1e9 for one in self._intervals.levels])
-        mu = self._linear(X, new)
-        parts = zip(("estimate", "lower", "upper"), (mu, *calibration.interval(mu, se, freedom, level)), strict=True)
+        (method, name), X = self._intervals(level, interval), self.design.matrix(new)
+        terms, mu = [inputs.columns(self.design, term, new) for term in self.settings.terms], self._linear(X, new)
+        margins = np.stack([method.margins(t, X, terms, level) for t in range(len(self.levels))], -1)
+        parts = zip(("estimate", "lower", "upper"), (mu, *(mu + margins)), strict=True)
         table = pd.concat({key: self._quantiles(values, new) for key, values in parts}, axis=1)
         table.attrs["interval"] = name
         return table
 
     def predict_proba(self, new: Any) -> pd.DataFrame:
         """P(y = 1) under each level's model of a binary outcome, averaged over the posterior."""
-        if not isinstance(self.outcome, Binary):
-            raise ValueError("predict_proba needs outcome=outcomes.Binary()")
         X, offset, total = self.design.matrix(new), self.design.offset_in(new), 0.0
+        terms = {term.name: inputs.columns(self.design, term, new) for term in self.settings.terms}
         flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in self._draws.items()}
-        chosen = range(0, len(flat["beta"]), max(1, len(flat["beta"]) // 400))
-        known = self._groups_of(new) if "group" in self.design.roles else None
-        for draw, normal in zip(chosen, np.random.default_rng(0).normal(size=len(chosen)), strict=True):
+        chosen = range(0, len(flat["beta"]), max(1, len(flat["beta"]) // PROBABILITY_DRAWS))
+        for draw, normals in zip(chosen, np.random.default_rng(0).normal(size=(len(chosen), len(terms))), strict=True):
             mu = X @ flat["beta"][draw].T + offset
-            if known is not None:
-                mu += np.where(known[:, None] < 0, normal * flat["group_sd"][draw], flat["group_effect"][draw].T[known])
+            for (name, term), normal in zip(terms.items(), normals, strict=True):
+                unseen = np.outer((term.index < 0) * np.linalg.norm(term.values, axis=1), flat[f"{name}_sd"][draw])
+                mu += term.times(flat[f"{name}_effect"][draw]).T + normal * unseen
             total += self.outcome.probability(mu, self.levels)
         return self._by_row(np.asarray(total) / len(chosen), new)
 
-    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """The raw posterior of each group's intercept, indexed by (tau, group)."""
-        draws = self._group_draws("group_effect")
-        index = pd.MultiIndex.from_product([self.levels, self.design.labels("group")], names=["tau", "group"])
-        return _described(draws, level, index)
+    def group_effects(self, level: float = 0.95, term: str = "group") -> pd.DataFrame:
+        """The posterior of each group's intercept, or of another term's effects, indexed by (tau, label)."""
+        labels = inputs.effect_labels(self.design, self._term(term), self._draws[f"{term}_effect"].shape[-1])
+        index = pd.MultiIndex.from_product([self.levels, labels], names=["tau", term])
+        return _described(self._draws[f"{term}_effect"], level, index)
 
-    def group_variance(self, level: float = 0.95) -> pd.DataFrame:
-        """The raw posterior of the variance of the groups' intercepts."""
-        return _described(self._group_draws("group_sd") ** 2, level, self._taus)
+    def group_variance(self, level: float = 0.95, term: str = "group") -> pd.DataFrame:
+        """The posterior of the variance of the groups' intercepts, or of another term's effects."""
+        return _described(self._draws[f"{self._term(term).name}_sd"] ** 2, level, self._taus)
 
     def diagnostics(self) -> pd.DataFrame:
-        """ArviZ's diagnostics of every variable, the scale and the groups included."""
+        """ArviZ's diagnostics of every variable that was sampled."""
         import arviz
 
-        return arviz.summary(self.posterior, kind="diagnostics")
+        fixed = not isinstance(self.settings.stated_scale, InverseGamma)
+        sampled = self.posterior.drop_vars(["sigma"] * fixed)
+        table = arviz.summary(sampled, kind="diagnostics")
+        tails = arviz.ess(sampled, method="tail", prob=TAILS)  # as in `summary`, whatever ArviZ's default
+        return table.assign(ess_tail=np.concatenate([values.to_numpy().ravel() for values in tails.values()]).round())
 
     def loo(self) -> pd.DataFrame:
         """The leave-one-out log density at each level, by ArviZ's Pareto-smoothed importance sampling."""
@@ -133,7 +151,7 @@ class Fit(Fitted):
 
     def plot(self, terms: Any = None, level: float = 0.95) -> "Figure":
         """Coefficients across τ with calibrated bands, beside the classical fit if there is one."""
-        plain = type(self.outcome) is Continuous and "group" not in self.design.roles and not self.design.basis.defect
+        plain = self.outcome == Continuous() and not self.settings.terms and not self.design.basis.defect
         beside = classical.solve(self.design, self.levels) if plain else None
         return plots.coefficients(self, self.summary(level), terms, beside)
 
@@ -149,70 +167,74 @@ class Fit(Fitted):
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file that `jaxqr.load` and ArviZ open. It includes the rows that were fitted."""
-        storage.save(path, self.design, self.settings, self._draws, self.thin)
+        storage.save(path, storage.Stored(self.design, self.settings, self._draws, self.thin, self._chosen))
+
+    def _intervals(self, level: float, kind: str) -> tuple[intervals.OfDraws, str]:
+        """The method, and its name, once the arguments are checked."""
+        checks.choice("interval", kind, ("calibrated", "posterior"))
+        percent = f"{100 * checks.share('level', level):g}% intervals"
+        names = [name for role, name in self.design.roles.items() if role in (*inputs.CLUSTER_ROLES, "serial")]
+        robust = f", robust to dependence by {' and '.join(names)}" if names else ""
+        if self.calibrated:
+            return intervals.OfDraws(self._draws), f"{percent}: calibrated posterior{robust}"
+        if kind == "posterior":
+            return intervals.OfDraws(self._draws), f"{percent}: raw posterior, not calibrated"
+        return self._sandwich, f"{percent}: calibrated by a posterior sandwich{robust}"
 
     @functools.cached_property
-    def _intervals(self) -> Intervals:
-        return Intervals(self.design, self.levels, self.outcome, self._draws)
+    def _sandwich(self) -> intervals.OfSandwich:
+        return intervals.OfSandwich(self._draws, self._dataset, self.levels)
 
     def _pointwise(self, method: str, folds: int = 10) -> comparison.Pointwise:
         if method == "loo":
-            return comparison.leave_one_out(self.design, self.settings, self._draws)
-        return comparison.k_fold(self.design, self.settings, folds, self.thin)
+            rates = [level.rate for level in self._chosen] if self._chosen else [None] * len(self.levels)
+            return comparison.leave_one_out(self._dataset, self.levels, self._draws, rates)
+        return comparison.k_fold(self._dataset, self.settings, folds, self.thin)
 
     def _level(self, tau: Any) -> int:
         checks.choice("tau", checks.levels(tau)[0].item(), self.levels.tolist())
         return int(np.abs(self.levels - tau).argmin())
 
-    def _group_draws(self, name: str) -> np.ndarray:
-        if "group" not in self.design.roles:
+    def _term(self, name: str) -> Term:
+        terms = {term.name: term for term in self.settings.terms}
+        if not terms:
             raise ValueError("this fit has no random intercepts: fit with group=")
-        return self._draws[name]
-
-    @one_at_a_time
-    def _groups_of(self, new: Any) -> np.ndarray:
-        """Each row's group number: -1 if the group is new, missing or not given."""
-        name, table = self.design.roles["group"], frames.Table(new)
-        if name not in table.names:
-            return np.full(len(table.select(table.names[:1])), -1)
-        values = frames.clean(table.select([name])[name], label=True)
-        frames.refuse_rounded_labels(values)
-        return frames.positions(frames.as_categories(values), self.design.labels("group"))
+        checks.choice("term", name, terms)
+        return terms[name]
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
         mu = super()._linear(X, new)
-        if "group" not in self.design.roles:
-            return mu
-        # A new group's intercept is unknown, so its quantile is that of intercept plus error.
-        residuals = (self.design.y[:, None] - self.design.X @ self.beta.T).T
-        offsets = [
-            0 if isinstance(self.outcome, Binary) else np.quantile(*pair)
-            for pair in zip(residuals, self.levels, strict=True)
-        ]
-        return mu + np.vstack([self._draws["group_effect"].mean((0, 1)).T, offsets])[self._groups_of(new)]
+        for term, fitted in zip(self.settings.terms, self._dataset.terms, strict=True):
+            effects, columns = self._means[f"{term.name}_effect"], inputs.columns(self.design, term, new)
+            mu = mu + columns.times(effects).T
+            if (columns.index < 0).any() and self.outcome.known_scale is None:
+                residuals = self._dataset.y - self._dataset.fitted(self._means) + fitted.times(effects)
+                mu[columns.index < 0] += [term.unseen(*pair) for pair in zip(residuals, self.levels, strict=True)]
+        return mu
 
     def _heading(self) -> list[str]:
         settings, (chains, draws) = self.settings, self._draws["sigma"].shape[:2]
-        outcome = "" if type(self.outcome) is Continuous else f"; outcome: {self.outcome}"
+        outcome = "" if self.outcome == Continuous() else f"; outcome: {self.outcome}"
         prior = "custom" if settings.prior is NotImplemented else settings.prior or "weak"
         lines = [
             f"Bayesian quantile regression: {self.design.formula}",
             f"{self._rows()}{outcome}; prior: {prior}",
             f"{chains} chains of {draws:,} draws" + (f", one in {self.thin} sweeps" if self.thin > 1 else ""),
         ]
-        if "group" in self.design.roles:
-            sd = ", ".join(f"{value:.4g}" for value in self._draws["group_sd"].mean((0, 1)))
-            lines.append(f"Standard deviation of the {len(self.design.labels('group')):,} group intercepts: {sd}")
+        for term in settings.terms:
+            sd = ", ".join(f"{value:.4g}" for value in self._means[f"{term.name}_sd"])
+            lines.append(
+                f"Standard deviation of the {term.describe(self._means[f'{term.name}_effect'].shape[1])}: {sd}"
+            )
         return lines
 
 
 def load(path: str | Path, trust: bool = False) -> Fit:
     """Open a saved fit. A formula that could run code is refused unless you `trust` the file."""
-    design, settings, draws, thin = storage.load(path, trust)
-    return Fit(design, settings, draws, None, thin)
+    return Fit(*storage.load(path, trust))
 
 
 def _described(draws: np.ndarray, level: float, index: pd.Index) -> pd.DataFrame:
-    flat = draws.reshape(-1, len(index))
-    lower, upper = calibration.credible(flat, checks.share("level", level))
-    return pd.DataFrame({"estimate": flat.mean(0), "se": flat.std(0, ddof=1), "lower": lower, "upper": upper}, index)
+    return pd.DataFrame(
+        intervals.described(draws.reshape(-1, len(index)), checks.share("level", level))._asdict(), index
+    )

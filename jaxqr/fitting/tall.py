@@ -7,11 +7,14 @@ import numpy as np
 
 from jaxqr import runner
 from jaxqr.classical import batch
-from jaxqr.fitting import locate
-from jaxqr.kernels.model import Model
-from jaxqr.priors import InverseGamma, Lasso
+from jaxqr.outcomes import Continuous
+from jaxqr.plan import locate, screen
+from jaxqr.plan.problems import Problems
+from jaxqr.priors import InverseGamma
 
 BOX = 10.0  # how far a coefficient may move from the known point, in working units
+OUTER = 0.04  # few rows lie near a level so far out, so the pilot of a sample does
+NO_PRIOR = InverseGamma(1.0, 1e-11)  # σ is the mean loss, and stays positive if the fit is perfect
 
 
 def worthwhile(rows: int, columns: int) -> bool:
@@ -22,11 +25,12 @@ def worthwhile(rows: int, columns: int) -> bool:
 def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """θ for one level, from a pilot fit. `tau` and `weights` have one lane."""
     base = weights[:, 0]
-    model = Model(X, y, tau[0], Lasso(), InverseGamma(1.0, locate.NEGLIGIBLE), weights=base / base.mean())
-    outer = min(tau[0], 1 - tau[0]) < 0.04  # few rows lie near it, so a rough pilot does
-    estimate = (outer and locate.from_sample(model, robust=True)) or locate.locate(model, robust=True)
-    margins = np.where(base > 0, locate.safety(model, estimate), np.inf)
-    return near(X, y, tau, weights, estimate.centre, margins, int(3 * X.size**0.5))[:, 0]
+    problems = Problems(X[None], y[None], base[None] / base.mean(), tau[None], Continuous(), scale=NO_PRIOR)
+    rough = min(tau[0], 1 - tau[0]) < OUTER and locate.from_sample(problems)
+    pilot = rough or locate.locate(problems, locate.ROUGH)
+    centre, root = pilot.centre[0], pilot.root[0]
+    margins = np.where(base > 0, screen.margins(problems.outcome, y, X @ centre, X @ root), np.inf)
+    return near(X, y, tau, weights, centre, margins, int(3 * X.size**0.5))[:, 0]
 
 
 def near(
@@ -41,7 +45,7 @@ def near(
     """θ in each lane of `weights`, at one level. It starts with the `kept` rows of least margin."""
     theta, slopes = centre[:, None], np.where(y > X @ centre, tau[0], tau[0] - 1)
     for attempt in range(1, 64):
-        kept = min(kept + runner.spare(kept + len(centre)), len(y))  # real rows cost no more than padding
+        kept = min(kept + runner.padding_rows(kept + len(centre)), len(y))  # real rows cost no more than padding
         rows = np.argpartition(margins, kept - 1)[:kept]
         far = slopes.copy()
         far[rows] = 0
@@ -58,6 +62,8 @@ def near(
         boxed = ((np.abs(theta - centre[:, None]) > 0.99 * BOX) & (pull != 0)).any()
         if not wrong.any() and not boxed:
             break
+        if boxed:  # or a coefficient that a resample leaves free would stay at the box's side
+            theta = centre[:, None]
         if boxed or wrong.sum() > kept / 10 or attempt > 3:
             kept *= 2
         if wrong.sum() < kept / 2:

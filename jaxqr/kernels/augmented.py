@@ -16,7 +16,7 @@ from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import gram, inner, once, outer_gram, times, total, transposed, with_row
 from jaxqr.core.variates import gig
-from jaxqr.kernels import groups
+from jaxqr.kernels import effects
 from jaxqr.kernels.model import Model, State
 from jaxqr.outcomes import check_loss
 
@@ -27,35 +27,39 @@ PULL, JITTER = 1 - OVERRELAX, math.sqrt(1 - OVERRELAX**2)
 
 def sweep(rng: Noise, model: Model, state: State) -> State:
     """σ | β, then w | β, σ, then the prior's variables and β | w, σ."""
-    mu = times(model.X, state.beta)
-    if model.groups is not None:
-        mu += state.extra.values[model.groups.index[:, 0]]
+    terms = list(zip(model.terms, state.effects, strict=True))
+    mu = sum((effects.fitted(*term) for term in terms), model.linear(state.beta))
     r = model.outcome.residual(rng, model.y, mu, model.tau)
     sigma = model.scale.update(rng, state.sigma, model.rows, total(model.weigh(check_loss(r, model.tau))))
 
     psi = model.weigh(1 / (2 * sigma))
     w = gig(rng, jnp.abs(r), jnp.where(psi > 0, psi, 1))
-    X, o, errors = model.X, psi / w, r - (1 - 2 * model.tau) * w
+    o, errors = psi / w, r - (1 - 2 * model.tau) * w
 
-    if model.groups is not None:
-        X, errors, redraw = groups.integrate_out(model.groups, state.extra, X, o, errors)
-    block = Regression(rng, model, state.beta, X, o, errors)
+    # The first term moves together with β, and any others one at a time before them.
+    later = []
+    for term, old in terms[1:]:
+        given = effects.Conditional(term, old, model.X, o, errors)
+        later.append(given.draw(rng, 0 * state.beta))
+        errors = given.errors - effects.fitted(term, later[-1])
+    first = effects.Conditional(*terms[0], model.X, o, errors) if terms else None
+    block = Regression(rng, model, state.beta, *(first.integrated_out() if first else (model.X, o, errors)))
     hyper = model.prior.update(rng, state.hyper, block)
-    extra = None if model.groups is None else redraw(rng, block.beta - state.beta)
-    return State(block.beta, sigma, hyper, extra, state.skipped + block.skipped, state.sweep + 1)
+    latent = (first.draw(rng, block.beta - state.beta), *later) if first else ()
+    return State(block.beta, sigma, hyper, latent, None, state.skipped + block.skipped, state.sweep + 1)
 
 
 class Regression(Block):
     """Errors e = t - Xβ with precisions o. Steps are taken from the current β, which keeps float32 accurate."""
 
     def __init__(self, rng: Noise, model: Model, beta: Array, X: Array, o: Array, errors: Array) -> None:
-        super().__init__(rng, beta, errors, model.free, model.joint)
+        super().__init__(rng, beta, errors, model.flat_columns, model.joint)
         self.X, self.o = X, o
         self.skipped: Any = 0
 
     def _draw(self, precision: Array, mean: Array, constant: bool) -> None:
         rows, columns, _ = self.X.shape
-        step, sound = (self._wide_step if columns > rows > self.free else self._step)(precision, mean)
+        step, sound = (self._wide_step if columns > rows > self.flat_columns else self._step)(precision, mean)
         # Soundness does not depend on β, so staying put when it fails is exact.
         step = jnp.where(sound, step, 0)
         self.beta, self.cache = self.beta + step, self.cache - times(self.X, step)
@@ -73,16 +77,16 @@ class Regression(Block):
 
     def _wide_step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
         """The same law through an n × n system (Bhattacharya, Chakraborty and Mallick 2016)."""
-        root, X, variance = jnp.sqrt(self.o), self.X[:, self.free :], 1 / precision[self.free :]
+        root, X, variance = jnp.sqrt(self.o), self.X[:, self.flat_columns :], 1 / precision[self.flat_columns :]
         noise = JITTER * jnp.sqrt(variance) * self.rng.normal(variance.shape)
-        step = PULL * (mean - self.beta)[self.free :] + noise
+        step = PULL * (mean - self.beta)[self.flat_columns :] + noise
         target = root * (PULL * self.cache - times(X, step)) + JITTER * self.rng.normal(root.shape)
-        flat = self.X[:, : self.free] * root[:, None]
+        flat = self.X[:, : self.flat_columns] * root[:, None]
         kernel = add_diagonal(root[:, None] * outer_gram(X, variance) * root, jnp.ones_like(root))
         sides = jnp.concatenate([target[:, None], flat], axis=1)
         duals, sound = jax.vmap(lambda side: solve(kernel, side, 0 * root), 1, (1, None))(sides)
         dual, levels = duals[:, 0], step[:0]
-        if self.free:  # a flat prior has no variance to draw from: fit its columns by generalised least squares
+        if self.flat_columns:  # a flat prior has no variance to draw from: fit its columns by generalised least squares
             cross = inner(flat[:, :, None], duals[:, None])
             levels, also = solve(cross[:, 1:], cross[:, 0], 0 * cross[:, 0])
             dual, sound = dual - times(duals[:, 1:], levels), sound & also

@@ -1,24 +1,27 @@
 """The summed loss, which is exact everywhere, and a gradient to steer by. Both are cheap near the pilot."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxqr.core.products import UNROLL, einsum, inner, inner_last, once, times, total, transposed
 from jaxqr.kernels.model import Model, Rows, Screen
 
+FEW_COLUMNS, FEW_VALUES = 8, 6000  # up to these, written-out sums beat the call to a library's matrix product
+
 
 def loss(model: Model, beta: Array) -> Array:
     """L(β) in each lane."""
 
     def of_all_rows() -> Array:
-        return total(model.weigh(model.outcome.loss(model.y, times(model.X, beta), model.tau)))
+        return total(model.weigh(model.outcome.loss(model.y, model.linear(beta), model.tau)))
 
     if (screen := model.screen) is None or model.pilot is None:
         return of_all_rows()
     offset, rows = beta - model.pilot.centre, screen.near
 
     def of_near_rows() -> Array:
-        near = inner_last(model.outcome.loss(*_moved(rows, offset, model.tau)), rows.weights)
+        near = inner_last(_on_rows(model, rows, offset, "loss"), rows.weights)
         return near.ravel() + screen.constant + inner(screen.linear, offset)
 
     if screen.metric is None:
@@ -30,14 +33,14 @@ def gradient(model: Model, beta: Array) -> Array:
     """∇L(β), or nearly. Hamiltonian moves stay exact with any function of a lane's own β in its place."""
 
     def of_all_rows() -> Array:
-        return transposed(model.X, model.weigh(model.outcome.slope(model.y, times(model.X, beta), model.tau)))
+        return transposed(model.X, model.weigh(model.outcome.slope(model.y, model.linear(beta), model.tau)))
 
     if (screen := model.screen) is None or model.pilot is None:
         return of_all_rows()
     offset = beta - model.pilot.centre
 
     def of(rows: Rows, rest: Array) -> Array:
-        slopes = (rows.weights * model.outcome.slope(*_moved(rows, offset, model.tau))).astype(rows.X.dtype)
+        slopes = (rows.weights * _on_rows(model, rows, offset, "slope")).astype(rows.X.dtype)
         if _small(rows):
             sums = inner_last(rows.X[:, :, None], once(slopes)[:, None])
         else:
@@ -60,17 +63,17 @@ def _distance(screen: Screen, offset: Array) -> Array:
 
 
 def _small(rows: Rows) -> bool:
-    """Whether written-out sums beat the call to a library's matrix product."""
     _, columns, count = rows.X.shape
-    return columns <= 8 or (columns <= UNROLL and columns * count <= 6000)
+    return columns <= FEW_COLUMNS or (columns <= UNROLL and columns * count <= FEW_VALUES)
 
 
-def _moved(rows: Rows, offset: Array, tau: Array) -> tuple[Array, Array, Array]:
-    """y, μ and τ, as (levels, chains, rows)."""
-    levels, columns, _ = rows.X.shape
-    offset = offset.reshape(columns, levels, -1).astype(rows.X.dtype)
+def _on_rows(model: Model, rows: Rows, offset: Array, method: str) -> Array:
+    """The outcome's loss or slope, as (problems, chains, rows)."""
+    problems, columns, _ = rows.X.shape
+    offset = offset.reshape(columns, problems, -1).astype(rows.X.dtype)
     if _small(rows):
         change = inner(offset[..., None], rows.X.swapaxes(0, 1)[:, :, None])
     else:
         change = einsum("tcp,tpm->tcm", jnp.moveaxis(offset, 0, -1), rows.X)
-    return rows.y, rows.mu + change, tau.reshape(levels, -1, 1).astype(rows.y.dtype)
+    outcome, tau = jax.tree.map(lambda v: v.reshape(problems, -1, 1).astype(rows.y.dtype), (model.outcome, model.tau))
+    return jnp.asarray(getattr(outcome, method)(rows.y, rows.mu + change, tau))

@@ -5,7 +5,7 @@ and do not. They also serve losses that have no mixture form.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,42 +16,38 @@ from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner, times
 from jaxqr.core.pytree import select
 from jaxqr.kernels.loss import gradient, loss
-from jaxqr.kernels.model import Model, State
+from jaxqr.kernels.model import Model, State, Tuning
 
 LENGTH = 2.1  # of a trajectory in pilot standard deviations: a third of a turn, so draws are antithetic
-MOST_STEPS = 48
-ACCEPTANCE = 0.84
-
-
-class Tuning(NamedTuple):
-    """The loss at the current β, and the log step size."""
-
-    loss: Array
-    log_step: Array
+FIRST_STEPS, MOST_STEPS = 4, 48  # of a trajectory: enough for a nearly normal posterior, and for one with sharp edges
+ACCEPTANCE = 0.84  # the rate that warm-up aims at; a rejection loses the antithetic gain, so it is high
+GAIN, DELAY, DECAY = 2, 10, 0.7  # the step size's Robbins-Monro gain at sweep t is GAIN·(t + DELAY)^-DECAY
+SHORTEST, JITTER = 0.7, 0.6  # trajectories are 0.7 to 1.3 times LENGTH, so that no direction resonates
 
 
 def init(model: Model, beta: Array) -> Tuning:
-    """Evaluate the start, and begin with four steps a trajectory."""
-    return Tuning(loss(model, beta), jnp.full_like(beta[0], jnp.log(LENGTH / 4)))
+    """Evaluate the start."""
+    return Tuning(loss(model, beta), jnp.full_like(beta[0], jnp.log(LENGTH / FIRST_STEPS)))
 
 
 def sweep(rng: Noise, model: Model, state: State) -> State:
     """σ | β, then the prior's variables and β | σ."""
-    current, log_step = state.extra
+    assert state.tuning is not None
+    current, log_step = state.tuning
     sigma = model.scale.update(rng, state.sigma, model.rows, current)
     block = Hamiltonian(rng, model, state.beta, current, sigma, jnp.exp(log_step))
     hyper = model.prior.update(rng, state.hyper, block)
     sweeps = state.sweep.astype(sigma.dtype)
-    gain = jnp.where(sweeps < model.adapt, 2 * (sweeps + 10) ** -0.7, 0)
+    gain = jnp.where(sweeps < model.adapt, GAIN * (sweeps + DELAY) ** -DECAY, 0)
     log_step = jnp.clip(log_step + gain * (block.acceptance - ACCEPTANCE), jnp.log(LENGTH / MOST_STEPS), 0.0)
-    return State(block.beta, sigma, hyper, Tuning(block.cache, log_step), state.skipped, state.sweep + 1)
+    return State(block.beta, sigma, hyper, (), Tuning(block.cache, log_step), state.skipped, state.sweep + 1)
 
 
 class Hamiltonian(Block):
     """Hamiltonian moves for all coefficients, and pilot proposals for single ones."""
 
     def __init__(self, rng: Noise, model: Model, beta: Array, current: Array, sigma: Array, step: Array) -> None:
-        super().__init__(rng, beta, current, model.free, model.joint)
+        super().__init__(rng, beta, current, model.flat_columns, model.joint)
         assert model.pilot is not None
         self.model, self.pilot, self.sigma, self.step = model, model.pilot, sigma, step
         self.acceptance: Any = ACCEPTANCE
@@ -81,7 +77,7 @@ class Hamiltonian(Block):
         )
         steps = jnp.ceil(LENGTH / self.step)
         # Drifts of tan(a/2) around a kick of sin(a) turn a normal by exactly a, so only the rest adds error.
-        step = 2 * jnp.tan(LENGTH / steps * (0.35 + 0.3 * self.rng.uniform(steps.shape)))
+        step = 2 * jnp.tan(LENGTH / steps * (SHORTEST / 2 + JITTER / 2 * self.rng.uniform(steps.shape)))
         momentum = self.rng.normal(self.beta.shape)
         start: Any = momentum, self.beta, None, times(root, momentum)
         final, beta, *_ = lax.fori_loop(  # a lane that has taken all its steps stands still
@@ -95,6 +91,10 @@ class Hamiltonian(Block):
         self.acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(gain, 0)))
         accept = self.rng.uniform(gain.shape) < self.acceptance
         self.beta, self.cache = select(accept, (beta, there), (self.beta, self.cache))
+
+    def _compare(self, beta: Array) -> tuple[Array, Array]:
+        there = loss(self.model, beta)
+        return (self.cache - there) / self.sigma, there
 
     def _coordinate_step(self) -> Callable[..., tuple[Array, Any]]:
         slack = self.rng.exponential(self.beta.shape)

@@ -1,63 +1,84 @@
 """A whole chain reduced inside its scan, so that memory does not grow with the sweeps."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxqr.core.axes import ColumnLanes, Lanes, Numeric, Seeds
+from jaxqr.kernels import sweep
 from jaxqr.kernels.model import Model
-from jaxqr.kernels.sweep import init, sweep, visible
+from jaxqr.kernels.sweep import Variables
 
 BATCHES = 40  # for batch means; each quarter of them is a piece for split R-hat
 KEPT = 1000  # evenly spaced draws, for intervals and plots
 
 
 class Summary(NamedTuple):
-    """The first five fields describe β."""
+    """The first four fields describe β."""
 
-    mean: Array
-    sd: Array
-    mcse: Array
-    r_hat: Array
-    kept: Array  # (at most KEPT, p)
-    skipped: Array
-    others: dict[str, Array]  # posterior means of σ and of the groups' variables
+    mean: ColumnLanes
+    sd: ColumnLanes
+    mcse: ColumnLanes
+    kept: Numeric  # (at most KEPT, columns, lanes)
+    r_hat: Lanes  # the largest among the coefficients and the logs of σ and the terms' sds
+    skipped: Lanes
+    others: Variables  # posterior means of σ and of the terms' variables
 
 
-def summarise(model: Model, seed: Array, warmup: int, draws: int) -> Summary:
-    """Run `warmup + draws` sweeps as one loop of fixed length. `draws` is at least `BATCHES`."""
-    state = init(model, seed)
-    batch, kept = draws // BATCHES, min(draws, KEPT)
+class _Sums(NamedTuple):
+    origin: ColumnLanes  # a typical draw: sums about it keep their digits
+    batches: Array  # (BATCHES + 1, first and second powers, variables, lanes); the last takes the remainder
+    kept: Array
+    others: Variables
 
-    def advance(i: Array, carry: Any) -> Any:
-        state, origin, sums, trace, others = carry
-        state = sweep(model, seed, state)
-        count = i - warmup
-        origin = jnp.where(count <= 0, state.beta, origin)  # sums about a typical draw keep their digits
-        offset = state.beta - origin
-        slot = jnp.clip(count // batch, 0, BATCHES)  # the last slot takes the remainder
-        sums = lax.dynamic_update_index_in_dim(sums, sums[slot] + jnp.stack([offset, offset**2]), slot, 0)
-        trace = lax.dynamic_update_index_in_dim(trace, state.beta, jnp.clip(count // (draws // kept), 0, kept), 0)
-        others = {name: jnp.where(count > 0, others[name], 0) + visible(model, state)[name] for name in others}
-        return state, origin, sums, trace, others
 
-    def zeros(*shape: int) -> Array:
-        return jnp.zeros((*shape, *state.beta.shape), state.beta.dtype)
+def summarise(
+    model: Model,
+    seed: Seeds,
+    warmup: int,
+    draws: int,
+    start: ColumnLanes | None = None,
+    view: Callable[[ColumnLanes], ColumnLanes] = lambda beta: beta,
+) -> Summary:
+    """Run `warmup + draws` sweeps as one loop, and describe `view(β)`. `draws` is at least `BATCHES`."""
+    state = sweep.init(model, seed, start)
+    batch, kept, columns = draws // BATCHES, min(draws, KEPT), len(state.beta)
 
-    others = {name: value for name, value in visible(model, state).items() if name != "beta"}
-    start = state, state.beta, zeros(BATCHES + 1, 2), zeros(kept + 1), others
-    state, origin, sums, trace, others = lax.fori_loop(0, warmup + draws, advance, start)
+    def watched(values: Variables) -> ColumnLanes:
+        scales = [jnp.log(value)[None] for value in values.values() if value.ndim == 1]
+        return jnp.concatenate([view(values["beta"]), *scales])
 
-    first, second = sums.sum(0) / draws
-    means = sums[:BATCHES] / batch
+    def add(number: Array, values: Variables, sums: _Sums) -> _Sums:
+        count, now = number - warmup, watched(values)
+        origin = jnp.where(count <= 0, now, sums.origin)
+        slot, powers = jnp.clip(count // batch, 0, BATCHES), jnp.stack([now - origin, (now - origin) ** 2])
+        return _Sums(
+            origin,
+            lax.dynamic_update_index_in_dim(sums.batches, sums.batches[slot] + powers, slot, 0),
+            lax.dynamic_update_index_in_dim(sums.kept, now[:columns], jnp.clip(count // (draws // kept), 0, kept), 0),
+            {name: jnp.where(count > 0, value, 0) + values[name] for name, value in sums.others.items()},
+        )
+
+    others = sweep.visible(model, state)
+    origin, beta = watched(others), others.pop("beta")
+    batches, trace = (
+        jnp.zeros((BATCHES + 1, 2, *origin.shape), beta.dtype),
+        jnp.zeros((kept + 1, *beta.shape), beta.dtype),
+    )
+    state, sums = sweep.run(model, seed, state, (0, warmup + draws), add, _Sums(origin, batches, trace, others))
+
+    first, second = sums.batches.sum(0)[:, :columns] / draws
+    means = sums.batches[:BATCHES] / batch
     pieces = means.reshape(4, -1, *means.shape[1:]).mean(1)
-    within = (pieces[:, 1] - pieces[:, 0] ** 2).mean(0)
+    within, between = (pieces[:, 1] - pieces[:, 0] ** 2).mean(0), pieces[:, 0].var(0, ddof=1)
     return Summary(
-        mean=origin + first,
+        mean=sums.origin[:columns] + first,
         sd=jnp.sqrt((second - first**2) * (draws / (draws - 1))),
-        mcse=means[:, 0].std(0, ddof=1) / BATCHES**0.5,
-        r_hat=jnp.sqrt(1 + pieces[:, 0].var(0, ddof=1) / within),
-        kept=trace[:kept],
+        mcse=means[:, 0, :columns].std(0, ddof=1) / BATCHES**0.5,
+        kept=sums.kept[:kept],
+        r_hat=jnp.sqrt(1 + jnp.where(between > 0, between / within, 0).max(0)),  # a constant has none
         skipped=state.skipped,
-        others={name: value / draws for name, value in others.items()},
+        others={name: value / draws for name, value in sums.others.items()},
     )

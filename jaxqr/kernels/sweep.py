@@ -1,59 +1,26 @@
-"""One sweep of the sampler, shared by single fits and studies, and the choice between its two routes."""
+"""One sweep of the sampler, and the one loop over sweeps that fits, `sample` and studies share."""
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxqr.core.axes import ColumnLanes, Seeds
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner, times, total
-from jaxqr.core.pytree import lane_count
-from jaxqr.kernels import augmented, groups, marginal, pilot
+from jaxqr.kernels import augmented, effects, marginal
 from jaxqr.kernels.model import Model, State
-from jaxqr.outcomes import Censored
-from jaxqr.priors import Bridge, Normal, Prior, ScaleMixture
 
-MOVES = ("auto", "gibbs", "marginal")
+Kept = TypeVar("Kept")
+Variables = dict[str, Array]
 BEFORE_FIRST = np.uint32(2**32 - 1)  # the sweep number whose noise disperses the starts
 
 
-def moves_jointly(prior: Prior) -> bool:
-    """Whether the prior is normal given its own variables, so that all slopes move at once."""
-    return isinstance(prior, Normal | ScaleMixture) or (isinstance(prior, Bridge) and prior.mixture)
-
-
-def uses_pilot(model: Model, moves: str = "auto", few_lanes: bool = False) -> bool:
-    """Whether β takes marginal moves. "auto" picks the route with more effective draws a second.
-
-    Gibbs steps are vectorised over lanes, so a single fit's few lanes leave them sooner.
-    """
-    if moves not in MOVES:
-        raise ValueError(f"moves must be one of {', '.join(MOVES)}, not {moves!r}")
-    if moves == "marginal" and model.groups is not None:
-        raise ValueError("marginal moves cannot be combined with group")
-    if isinstance(model.outcome, Censored):  # Powell's loss has no mixture form
-        return True
-    if moves != "auto":
-        return moves == "marginal"
-    rows, columns = model.X.shape[:2]
-    if isinstance(model.prior, Normal):
-        least = max(20, 4 * columns) if few_lanes else max(50, 8 * columns)
-    else:
-        least = max(40 if few_lanes else 300, 8 * columns)
-    return model.groups is None and rows >= least
-
-
-def with_pilot(model: Model) -> Model:
-    """The model with a pilot fitted in each lane."""
-    axes = jax.tree.map(lambda leaf: None if leaf.shape[-1] == 1 else -1, model)
-    squeezed = jax.tree.map(lambda leaf: jnp.asarray(leaf[..., 0] if leaf.shape[-1] == 1 else leaf), model)
-    with jax.default_matmul_precision("highest"):
-        fitted = jax.vmap(lambda one: pilot.approximate(one).pilot, (axes,), -1, axis_size=lane_count(model))(squeezed)
-    return model.replace(pilot=fitted)
-
-
-def init(model: Model, seed: Array, beta: Array | None = None) -> State:
-    """The state at `beta`, or at a start that is dispersed in size and sign. `seed` is (2, lanes)."""
+def init(model: Model, seed: Seeds, beta: ColumnLanes | None = None) -> State:
+    """The state at `beta`, or at a start that is dispersed in size and sign."""
     X, y = model.X, model.y
     if beta is None:
         noise = Noise(seed, jnp.asarray(BEFORE_FIRST), y.dtype).normal((X.shape[1], seed.shape[-1]))
@@ -62,37 +29,49 @@ def init(model: Model, seed: Array, beta: Array | None = None) -> State:
             beta = noise * jnp.sqrt((inner(y, y) + 1e-12) / (jnp.where(squares > 0, squares, 1) * X.shape[1]))
         else:
             beta = model.pilot.centre + times(model.pilot.root, noise)
-    extra: object = None
-    if model.pilot is None:
-        loss = total(model.weigh(model.outcome.loss(y, times(X, beta), model.tau)))
-        extra = model.groups and groups.init(model.groups, loss)
-    else:
-        extra = tuning = marginal.init(model, beta)
-        loss = tuning.loss
-    sigma, hyper = model.scale.typical(model.rows, loss), model.prior.init(beta[model.free :])
-    return State(beta, sigma, hyper, extra, jnp.zeros(sigma.shape, jnp.int32), jnp.uint32(0))
+    tuning = None if model.pilot is None else marginal.init(model, beta)
+    loss = total(model.weigh(model.outcome.loss(y, model.linear(beta), model.tau))) if tuning is None else tuning.loss
+    sigma, hyper = model.scale.typical(model.rows, loss), model.prior.init(beta[model.flat_columns :])
+    latent = tuple(effects.init(term, loss) for term in model.terms)
+    return State(beta, sigma, hyper, latent, tuning, jnp.zeros(sigma.shape, jnp.int32), jnp.uint32(0))
 
 
-def sweep(model: Model, seed: Array, state: State) -> State:
+def sweep(model: Model, seed: Seeds, state: State) -> State:
     """Advance every lane by one sweep."""
     route = augmented if model.pilot is None else marginal
     return route.sweep(Noise(seed, state.sweep, state.beta.dtype), model, state)
 
 
-def blank(model: Model, state: State, length: int) -> dict[str, Array]:
+def run(
+    model: Model,
+    seed: Seeds,
+    state: State,
+    sweeps: tuple[Array | int, Array | int],
+    keep: Callable[[Array, Variables, Kept], Kept],
+    kept: Kept,
+) -> tuple[State, Kept]:
+    """Take the sweeps numbered from `sweeps[0]` up to `sweeps[1]`, and fold each one's variables into `kept`."""
+
+    def step(number: Array, carry: tuple[State, Kept]) -> tuple[State, Kept]:
+        state = sweep(model, seed, carry[0])
+        return state, keep(number, visible(model, state), carry[1])
+
+    return lax.fori_loop(*sweeps, step, (state, kept))
+
+
+def visible(model: Model, state: State) -> Variables:
+    """The variables that users see."""
+    values = {"beta": state.beta, "sigma": state.sigma}
+    for term, latent in zip(model.terms, state.effects, strict=True):
+        values |= {f"{term.kind.name}_effect": latent.flat, f"{term.kind.name}_sd": latent.precision**-0.5}
+    return values
+
+
+def blank(model: Model, state: State, length: int) -> Variables:
     """Room for `length` draws."""
     return jax.tree.map(lambda value: jnp.zeros((length, *value.shape), value.dtype), visible(model, state))
 
 
-def record(model: Model, state: State, draws: dict[str, Array], slot: Array) -> dict[str, Array]:
-    """The draws, with the state written at `slot`."""
-    values = visible(model, state)
+def record(slot: Array, values: Variables, draws: Variables) -> Variables:
+    """The draws, with these values written at `slot`."""
     return {name: lax.dynamic_update_index_in_dim(draws[name], values[name], slot, 0) for name in draws}
-
-
-def visible(model: Model, state: State) -> dict[str, Array]:
-    """The variables that users see."""
-    values = {"beta": state.beta, "sigma": state.sigma}
-    if model.groups is not None:
-        values |= {"group_effect": state.extra.values, "group_sd": state.extra.precision**-0.5}
-    return values

@@ -33,6 +33,11 @@ def require(owner: object, *names: str, positive: bool = True, per_term: bool = 
 class Prior(Pytree):
     """A prior for the slopes. Arrays are (slopes, lanes) or (lanes,); `hyper` is its own state."""
 
+    @property
+    def moves_jointly(self) -> bool:
+        """Whether the prior is normal given its own variables, so that a sweep factorises a matrix."""
+        return True
+
     def init(self, beta: Array) -> Any:
         """The starting value of `hyper`."""
         return ()
@@ -61,6 +66,10 @@ class Marginal(Prior):
     Define `log_density` and `draw`. Each slope gets Metropolis proposals from the likelihood,
     from the prior and from its mirror image, so no mixture representation is needed.
     """
+
+    @property
+    def moves_jointly(self) -> bool:
+        return False
 
     def log_density(self, beta: Array, hyper: Any) -> Array:
         """The log density of each slope, up to a term that is free of β."""

@@ -30,6 +30,10 @@ class Bridge(Marginal):
         half = not isinstance(self.exponent, jax.core.Tracer) and bool(np.all(np.equal(self.exponent, 0.5)))
         object.__setattr__(self, "mixture", half)
 
+    @property
+    def moves_jointly(self) -> bool:
+        return self.mixture
+
     def init(self, beta: Array) -> Array:
         return jnp.divide(*self._conditional(beta))
 

@@ -25,6 +25,10 @@ class SpikeAndSlab(Prior):
     def __post_init__(self) -> None:
         require(self, "a", "b", "shape", "rate")
 
+    @property
+    def moves_jointly(self) -> bool:
+        return False
+
     def init(self, beta: Array) -> Hyper:
         return jnp.zeros_like(beta[0]), (self.shape + len(beta) / 2) / (self.rate + total(beta**2) / 2)
 

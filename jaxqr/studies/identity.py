@@ -10,8 +10,9 @@ import numpy as np
 from jaxqr import checks
 from jaxqr.sampling import sample
 from jaxqr.studies import content
+from jaxqr.studies.bayesian import Bayes, Bayesian
+from jaxqr.studies.estimator import Estimator
 from jaxqr.studies.laws import Law
-from jaxqr.studies.methods import Bayes, Estimator
 from jaxqr.studies.study import Study
 
 FREE = {"title", "replications", "methods", "tables"}  # these may change between runs on one folder
@@ -55,7 +56,7 @@ def of_code(study: Study) -> dict[str, content.Code]:
     for name, method in study.methods.items():
         if isinstance(method, Estimator):
             found[f"methods.{name}"] = content.of_code(method.function, method.function, calls)
-        elif isinstance(method, Bayes) and method.has_own_prior:
+        elif isinstance(method, Bayesian) and method.has_own_prior:
             chain = functools.partial(sample, prior=method.prior, unshrunk=int(study.scenarios[0].intercept))
             found[f"methods.{name}"] = content.of_code(method.prior, chain, calls)
     return found

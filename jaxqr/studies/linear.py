@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import ndtr
 from pydantic import BeforeValidator, Field, model_validator
 
 from jaxqr.outcomes import Binary, Censored, Continuous
@@ -18,6 +19,8 @@ T = TypeVar("T")
 Grid = Annotated[
     list[T], BeforeValidator(lambda v: list(v) if isinstance(v, list | tuple) else [v]), Field(min_length=1)
 ]
+Predictors = list[Annotated[int, Field(ge=1)]]  # the numbers of those that are constant within a group or cluster
+Marginal = Literal["normal", "uniform"]
 MOST_SCENARIOS = 1000
 
 
@@ -33,6 +36,15 @@ class Grouping(Strict):
 
     count: int = Field(ge=2)
     sd: Positive = 1.0
+    shared: Predictors | None = None
+
+
+class Clustering(Strict):
+    """Rows in clusters of `size`, whose errors keep their law but have this correlation in normal scores."""
+
+    size: int = Field(ge=2)
+    correlation: Annotated[Number, Field(gt=0, lt=1)] = 0.5
+    shared: Predictors | None = None
 
 
 class Linear(Strict):
@@ -48,12 +60,13 @@ class Linear(Strict):
     correlation: Grid[Annotated[Number, Field(gt=-1, lt=1)]] = [0.0]
     structure: Literal["ar1", "equal"] = "ar1"
     matrix: list[list[Number]] | None = None
-    x: Literal["normal", "uniform"] = "normal"
+    x: Marginal | list[Marginal] = "normal"  # a list is padded with "normal"
     intercept: Number | None = None
     test: int = Field(200, ge=1, le=1_000_000)
     censored: Limits | None = None
     binary: bool = False
     groups: Grouping | None = None
+    clusters: Clustering | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -73,6 +86,11 @@ class Linear(Strict):
             raise ValueError("censored: cannot be combined with binary or groups")
         if self.groups and self.groups.count > min(self.n):
             raise ValueError("groups.count: must be at most n")
+        if self.clusters and 2 * self.clusters.size > min(self.n):
+            raise ValueError("clusters.size: must be at most half of n")
+        for key, part in ("groups", self.groups), ("clusters", self.clusters):
+            if part and max(part.shared or [0]) > min(self.p or map(len, self.beta.values())):
+                raise ValueError(f"{key}.shared: names a predictor beyond p")
         return self
 
     def scenarios(self, laws: dict[str, Law]) -> list[Scenario]:
@@ -88,8 +106,14 @@ class Linear(Strict):
             labels = {"n": n, "p": p} | ({"beta": name} if name else {}) | ({} if self.matrix else {"correlation": rho})
             terms = ["Intercept"] * intercept + [f"x{j + 1}" for j in range(p)]
             generate = functools.partial(self._generate, n, p, values, self._root(p, rho), list(laws.values()), outcome)
-            result.append(Scenario(labels, terms, n, generate, intercept, outcome, groups))
+            clusters = n // self.clusters.size if self.clusters else None
+            result.append(Scenario(labels, terms, n, generate, intercept, outcome, groups, clusters=clusters))
         return result
+
+    def _uniform(self, p: int) -> np.ndarray:
+        """Which predictors are uniform."""
+        kinds = [self.x] * p if isinstance(self.x, str) else [*self.x, *["normal"] * p][:p]
+        return np.array(kinds) == "uniform"
 
     def _root(self, p: int, rho: float) -> np.ndarray | None:
         if self.matrix is None and rho == 0:
@@ -119,7 +143,9 @@ class Linear(Strict):
         if self.intercept is None:  # x is symmetric, so an even spread leaves the slopes alone
             known = not any(spread.linear)
         else:
-            room = spread.constant - np.abs(spread.linear).sum() * (3**0.5 if self.x == "uniform" else 1e9)
+            room = (
+                spread.constant - np.abs(spread.linear) @ np.where(self._uniform(p), 3**0.5, 1e9)[: len(spread.linear)]
+            )
             known = room >= 0 and not any(spread.square) and not spread.signal
         if not known:
             raise ValueError(
@@ -134,10 +160,22 @@ class Linear(Strict):
         keys, rows, beta = jax.random.split(key, 3), n + self.test, padded(values, p)
         X = jax.random.normal(keys[0], (rows, p))
         X = X if root is None else X @ root.T
-        X = X if self.x == "normal" else 3**0.5 * jax.lax.erf(X / 2**0.5)
+        if self._uniform(p).any():
+            X = jnp.where(self._uniform(p), 3**0.5 * jax.lax.erf(X / 2**0.5), X)
+        counts = self.groups.count if self.groups else 1, n // self.clusters.size if self.clusters else 1
+        for part, count in zip((self.groups, self.clusters), counts, strict=True):
+            if part and part.shared:
+                X = jnp.where(np.isin(np.arange(p) + 1, part.shared), X[np.arange(rows) % count], X)
+
+        def draw(law: Law) -> Array:
+            if self.clusters is None:
+                return law.draw(keys[1], rows)
+            own, common = jax.random.normal(keys[1], (2, rows))
+            share = self.clusters.correlation
+            return law.quantile(ndtr(share**0.5 * common[np.arange(rows) % counts[1]] + (1 - share) ** 0.5 * own))
 
         def under(law: Law) -> tuple[Array, Array]:
-            errors = law.spread.at(X, beta) * (law.draw(keys[1], rows) - law.centre * quantile)
+            errors = law.spread.at(X, beta) * (draw(law) - law.centre * quantile)
             moved = Spread(constant=0.0) if law.centre else law.spread
             return errors, quantile * jnp.append(moved.constant, padded(moved.linear, p))
 

@@ -8,7 +8,8 @@ import numpy as np
 from jaxqr import checks
 from jaxqr.fitting.bayes import fit
 from jaxqr.fitting.classical import rq
-from jaxqr.studies.methods import NAMED, Bayes
+from jaxqr.studies.bayesian import Bayesian
+from jaxqr.studies.methods import NAMED
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
 
@@ -31,15 +32,17 @@ def replay(
     lane = checks.count("replication", replication, least=0) * len(study.cells) + study.cells.index(cell)
     tile, chosen = Worker(study).tile(scenario, np.array([lane])), study.methods[method]
 
-    first = int(tile.scenario.intercept)
-    data = {f"x{j + 1}": column for j, column in enumerate(tile.data.X[0].T[first:])}
-    formula = f"y ~ {first} + {' + '.join(data)}"
+    table, first = tile.table(0), int(tile.scenario.intercept)
+    data = {name: values for name, values in table.items() if name.startswith("x")}
+    formula = f"y ~ {' + '.join([str(first), *data])}"
     data["y"] = tile.data.y[0]
     if chosen == NAMED["qr"]:
         return rq(formula, data, cell[1], **options)
-    if not isinstance(chosen, Bayes):  # cross-validated or a user's own: there is no fuller fit than the study's
+    if not isinstance(chosen, Bayesian):  # cross-validated or a user's own: there is no fuller fit than the study's
         found = chosen.fit(Worker(study).tile(scenario, np.array([lane]), method))
         return {name: values[0] for name, values in found.items()} | {"data": data}
-    if tile.scenario.groups:
-        data["group"], options = np.arange(tile.scenario.rows) % tile.scenario.groups, options | {"group": "group"}
-    return fit(formula, data, cell[1], standardize=False, **chosen.options(tile.scenario) | options)
+    given = chosen.options(tile.scenario)
+    names = dict(zip(tile.scenario.terms[first:], data, strict=False))  # a real table's terms have names of their own
+    given["unshrunk"] = [names.get(term, term) for term in given["unshrunk"]]
+    weights = {"weights": tile.data.weights[0]} if tile.scenario.weighted else {}
+    return fit(formula, table | data | weights, cell[1], **given | options)

@@ -11,8 +11,8 @@ import pydantic
 from pydantic import BeforeValidator, Field, model_validator
 
 from jaxqr import checks, files
-from jaxqr.outcomes import Censored
 from jaxqr.studies import methods as estimators
+from jaxqr.studies.bayesian import Bayesian, chains
 from jaxqr.studies.custom import Custom
 from jaxqr.studies.laws import Law, Number, Strict
 from jaxqr.studies.linear import Grid, Linear
@@ -79,11 +79,8 @@ class Study(Strict):
             for name, method in self.methods.items():
                 if method == estimators.NAMED["qr"] and len(scenario.terms) > scenario.rows:
                     raise ValueError(f"methods: {name} needs n ≥ p, and one scenario has {scenario.name}")
-                moves = method.options(scenario)["moves"] if isinstance(method, estimators.Bayes) else None
-                if moves == "marginal" and scenario.groups:
-                    raise ValueError(f"methods: {name}: marginal moves cannot be combined with groups")
-                if moves == "gibbs" and isinstance(scenario.outcome, Censored):
-                    raise ValueError(f"methods: {name}: a censored outcome has no gibbs moves; leave out moves")
+                if isinstance(method, Bayesian):
+                    _check_method(name, method, scenario)
         return self
 
     @classmethod
@@ -116,8 +113,8 @@ class Study(Strict):
         for name, method in methods.items():
             if isinstance(method, estimators.Estimator):
                 methods[name] = estimators.Estimator(method.function)
-            elif isinstance(method, estimators.Bayes) and method.has_own_prior:
-                estimators.chains.clear_cache()
+            elif isinstance(method, Bayesian) and method.has_own_prior:
+                chains.clear_cache()
         return self.replace(methods=methods)
 
     @functools.cached_property
@@ -130,6 +127,17 @@ class Study(Strict):
     def cells(self) -> list[tuple[str, float]]:
         """Each scenario's (error law, level) pairs."""
         return [(error, tau) for error in self.errors or [""] for tau in self.tau]
+
+
+def _check_method(name: str, method: Bayesian, scenario: Scenario) -> None:
+    try:
+        spec = method.spec(scenario)
+        for term in spec.unshrunk:
+            checks.choice("unshrunk", term, scenario.terms)
+        if spec.prior is None and len(scenario.terms) > scenario.rows:
+            raise ValueError(f"it needs n ≥ p or a shrinkage prior, and one scenario has {scenario.name}")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"methods: {name}: {error}") from None
 
 
 def bundled() -> dict[str, Path]:

@@ -17,8 +17,7 @@ from jaxqr import runner
 from jaxqr.kernels.summary import KEPT
 from jaxqr.outcomes import check_loss
 from jaxqr.studies.measures import FAILED, OK, UNCONVERGED
-from jaxqr.studies.methods import Tile
-from jaxqr.studies.scenario import Data, Scenario
+from jaxqr.studies.scenario import Data, Scenario, Tile
 from jaxqr.studies.study import Study
 
 MOST_R_HAT = 1.1
@@ -97,9 +96,7 @@ def scored(tile: Tile, fits: dict[str, Any]) -> dict[str, np.ndarray]:
     data, estimate = tile.data, fits["estimate"]
     mu = (data.X_test @ estimate[..., None])[..., 0]
     mad = np.abs(mu - (data.X_test @ data.beta[..., None])[..., 0]).mean(1)
-    if groups := tile.scenario.groups:
-        effects = fits.get("effects", np.zeros((len(mu), groups)))
-        mu += effects[:, (tile.scenario.rows + np.arange(mu.shape[1])) % groups]
+    mu += fits.get("effects", 0)
     pinball = check_loss(data.y_test - tile.scenario.outcome.quantile(mu), tile.tau[:, None]).mean(1) * data.unit
 
     status = np.where(fits.get("r_hat", 0 * mad) > MOST_R_HAT, UNCONVERGED, OK)

@@ -77,6 +77,6 @@ def _sums(scenario: Scenario, levels: list[float]) -> np.ndarray:
 
     def sums(tau: Array) -> Array:
         data = scenario.generate(jax.random.key(0), tau, jnp.asarray(0), jnp.asarray(0.0))
-        return jnp.array([jnp.nansum(jnp.abs(v).ravel() * jnp.sqrt(1 + jnp.arange(jnp.size(v)))) for v in data])
+        return jnp.array([jnp.nansum(jnp.abs(v).ravel() * jnp.sqrt(1 + jnp.arange(jnp.size(v)))) for v in data[:6]])
 
     return np.ravel(runner.call(jax.jit(jax.vmap(sums)), np.array(levels)))

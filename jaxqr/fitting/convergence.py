@@ -1,0 +1,67 @@
+"""Running a fit's chains for longer until every variable has converged, or saying which has not."""
+
+import numpy as np
+
+from jaxqr import checks, runner
+from jaxqr.core.axes import Draws
+from jaxqr.data.design import Design
+from jaxqr.diagnostics import diagnose, split_r_hat
+from jaxqr.fitting.chains import Chains
+from jaxqr.fitting.settings import Settings
+
+MOST_THIN, MOST_WORK = 128, 6e10  # limits on running longer unasked: the second is about half a minute
+R_HAT, LEAST_ESS = 1.01, 400  # the rule of Vehtari and others (2021)
+EFFECTS_R_HAT = 1.05  # of thousands of effects, some would pass 1.01 by chance
+MOST_SKIPPED = 0.2  # of a chain's sweeps
+
+Diagnostics = dict[str, np.ndarray]
+
+
+def run_until_converged(chains: Chains, design: Design, settings: Settings) -> tuple[Draws, Diagnostics, int]:
+    """The draws, the coefficients' diagnostics, and the thinning that it took."""
+    thin = settings.thin or 1
+    if settings.warmup:
+        chains.run(1, settings.warmup)
+    draws = chains.run(settings.draws, thin)
+    while True:
+        if not all(np.isfinite(values).all() for values in draws.values()):
+            raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
+        diagnostics = diagnose(draws["beta"])
+        complaints = _complaints(draws, diagnostics, design, settings)
+        at_limit = thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK
+        if not complaints or settings.thin or at_limit:
+            break
+        runner.expect(settings.draws * thin)
+        more = chains.run(settings.draws, thin)
+        draws, thin = {name: np.hstack([draws[name], more[name]])[:, 1::2].copy() for name in more}, 2 * thin
+    if complaints:
+        checks.warn(
+            f"the chains have not converged for {complaints[0]}. "
+            f"Run them for longer, with thin={4 * thin} and a larger warmup"
+        )
+    if chains.skipped > MOST_SKIPPED:
+        checks.warn("many sweeps were skipped because the design is nearly singular: remove or rescale terms")
+    return draws, diagnostics, thin
+
+
+def _complaints(draws: Draws, of_beta: Diagnostics, design: Design, settings: Settings) -> list[str]:
+    """One for each variable that has not converged, about its worst element."""
+    enough, found = min(LEAST_ESS, settings.chains * settings.draws / 10), []
+    for name, values in draws.items():
+        if values.ndim == 4 and name != "beta":
+            r_hat = split_r_hat(values)
+            poor, ess = r_hat > 1 + (EFFECTS_R_HAT - 1) * LEAST_ESS / enough, None
+        elif name == "beta" or (values != values[:1, :1]).any():  # σ may be fixed
+            diagnostics = of_beta if name == "beta" else diagnose(values)
+            r_hat, ess = diagnostics["r_hat"], np.minimum(diagnostics["ess_bulk"], diagnostics["ess_tail"])
+            poor = (r_hat > R_HAT) | (ess < enough)
+        else:
+            continue
+        if poor.any():
+            worst = np.unravel_index(np.where(poor, r_hat, 0).argmax(), poor.shape)
+            what = (
+                f"{poor.sum()} of {poor.size} coefficients; for {design.terms[worst[-1]]}" if name == "beta" else name
+            )
+            size = "" if ess is None else f" and the effective sample size {ess[worst]:.0f}"
+            found.append(f"{what} at tau = {settings.levels[worst[0]]}, R-hat is {r_hat[worst]:.3f}{size}")
+    return found

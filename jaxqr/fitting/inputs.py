@@ -1,0 +1,94 @@
+"""From a user's table to the data set that the builder reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxqr.data import frames
+from jaxqr.data.design import NUMBERS_FOR, Design
+from jaxqr.data.threads import one_at_a_time
+from jaxqr.outcomes import Continuous
+from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.dependence import Dependence
+from jaxqr.terms import Term
+from jaxqr.terms.base import Columns
+
+Clusters = str | Sequence[str] | None
+CLUSTER_ROLES = "cluster", "second cluster"
+FEWEST_PERIODS = 10  # for a few slow cosines to be nearly independent
+
+
+def roles(weights: str | None, cluster: Clusters, serial: str | None, terms: Sequence[Term] = ()) -> dict[str, Any]:
+    """The columns that a fit reads beside its formula's, by what they are for."""
+    clusters = list(cluster) if isinstance(cluster, list | tuple) else [cluster]
+    if len(clusters) > len(CLUSTER_ROLES) or (len(clusters) == 2 and clusters[0] == clusters[1]):
+        raise ValueError(f"cluster must name one column or two different ones, not {str(cluster)[:60]}")
+    found = {"weights": weights, **dict(zip(CLUSTER_ROLES, clusters, strict=False)), "serial": serial}
+    for term in terms:
+        found |= {term.name: term.by} | {f"{NUMBERS_FOR}{term.name} {name}": name for name in term.numbers}
+    return found
+
+
+def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> Dataset:
+    """The fitted rows."""
+    clusters = tuple(index for role in CLUSTER_ROLES if (index := design.index(role)) is not None)
+    return Dataset(
+        design.basis,
+        design.observed(),
+        outcome,
+        design.positions,
+        design.relative_weights,
+        design.offset,
+        [columns(design, term) for term in terms],
+        Dependence(clusters, _periods(design) if "serial" in design.roles else None),
+    )
+
+
+@one_at_a_time
+def columns(design: Design, term: Term, new: Any = None) -> Columns:
+    """A term on the fitted rows or on new ones, whose labels may be new, missing or not given."""
+    fitted: dict[str, Any] = {name: design.frame[name].to_numpy(float) for name in term.numbers}
+    if term.by is not None:
+        fitted[term.by] = design.index(term.name)
+    if new is None:
+        return term.columns(fitted, fitted)
+    table, rows = frames.Table(new), {}
+    for name in term.numbers:
+        frames.require(name, table.names)
+        rows[name] = frames.like(table.select([name])[name], design.frame[name], False, False).to_numpy(float)
+    if term.by in table.names:
+        labels = frames.clean(table.select([term.by])[term.by], label=True)
+        frames.refuse_rounded_labels(labels)
+        rows[term.by] = frames.positions(frames.as_categories(labels), design.labels(term.name))
+    elif term.by is not None:
+        rows[term.by] = np.full(len(table.select(table.names[:1])), -1)
+    return term.columns(rows, fitted)
+
+
+def effect_labels(design: Design, term: Term, count: int) -> pd.Index:
+    """A name for each of a term's `count` effects: its label, with a number if a label has several."""
+    labels = pd.Index([term.name]) if term.by is None else design.labels(term.name)
+    if len(labels) == count:
+        return labels
+    return pd.Index([f"{label}[{k}]" for label in labels for k in range(count // len(labels))])
+
+
+@one_at_a_time
+def _periods(design: Design) -> np.ndarray:
+    """Each row's place in time. Text must be ISO dates, or its order could be mistaken."""
+    name, labels = design.roles["serial"], design.labels("serial")
+    times = np.arange(len(labels))
+    if labels.inferred_type == "string" and not design.frame[name].cat.ordered:
+        times = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True)
+        if times.hasnans:
+            raise ValueError(
+                f"serial column {name!r} holds {labels[times.isna()][0]!r}, whose order in time is not certain: "
+                "give numbers, dates, or an ordered category"
+            )
+    elif labels.inferred_type != "string":
+        times = labels.to_numpy()
+    if len(labels) < FEWEST_PERIODS:
+        raise ValueError(f"serial column {name!r} must hold at least {FEWEST_PERIODS} periods: cluster by unit instead")
+    return np.asarray(np.unique(times, return_inverse=True)[1][design.index("serial")])

@@ -1,0 +1,46 @@
+"""A calibrated fit's draws, paired across its levels."""
+
+import numpy as np
+
+from jaxqr.core.axes import Draws
+from jaxqr.fitting.settings import Settings
+from jaxqr.inference import coupling
+from jaxqr.plan.build import Plan
+from jaxqr.plan.dataset import Dataset
+
+
+def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: list[Plan]) -> Draws:
+    """Each level keeps its own law. Effects move with the coefficients that they depend on."""
+    levels, (_, matrix, inverse), size = settings.levels, dataset.basis.white, dataset.units.size
+    flat = {name: values.reshape(-1, *values.shape[2:]).swapaxes(0, 1).copy() for name, values in draws.items()}
+    means = {name: values.mean(1) for name, values in flat.items()}
+    white = (flat["beta"] - means["beta"][:, None]) @ inverse.T / size
+    found = [plan.calibrated for plan in plans if plan.calibrated]
+    covariance, independent = np.array([one.covariance for one in found]), np.array([one.independent for one in found])
+    targets = coupling.mixed(
+        white, levels, covariance, independent, _shared(dataset, levels, means), not settings.prior
+    )
+
+    for t in range(1, len(levels)):
+        beta = coupling.reordered(flat["beta"][t], targets[t] @ matrix.T, inverse / size)
+        if beta is None:  # try coordinates that are less collinear; a shrinkage prior's zeros must stay zeros
+            _, out, into = dataset.basis.standard if settings.shrinks else dataset.basis.white
+            other = coupling.reordered(flat["beta"][t] @ into.T, targets[t] @ (into @ matrix).T, inverse @ out / size)
+            beta = flat["beta"][t] if other is None else other @ out.T
+        for name in (f"{term.name}_effect" for term in settings.terms):
+            response = np.linalg.pinv(white[t]) @ flat[name][t]
+            flat[name][t] += (beta - flat["beta"][t]) @ inverse.T / size @ response
+        flat["beta"][t] = beta
+    return {name: np.ascontiguousarray(flat[name].swapaxes(0, 1)).reshape(draws[name].shape) for name in draws}
+
+
+def _shared(dataset: Dataset, levels: np.ndarray, means: dict[str, np.ndarray]) -> np.ndarray:
+    """The correlation between levels of what dependent rows have in common."""
+    if dataset.terms:
+        units = np.hstack([means[f"{term.kind.name}_effect"] for term in dataset.terms])
+    elif dataset.dependence:
+        units = dataset.dependence.units(dataset.outcome.slope(dataset.y, dataset.fitted(means), levels[:, None]))
+    else:
+        return coupling.bridge(levels)
+    units = units / (np.linalg.norm(units, axis=1, keepdims=True) + np.finfo(float).tiny)
+    return np.asarray(units @ units.T)

@@ -1,0 +1,28 @@
+"""The arguments of `fit` that define the posterior and the chains."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.spec import Spec
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(Spec):
+    """A spec, with its levels and the length of its chains."""
+
+    levels: np.ndarray
+    chains: int
+    draws: int
+    warmup: int
+    thin: int | None
+    seed: int
+
+
+class Chosen(NamedTuple):
+    """What the builder chose from the data at one level."""
+
+    unit: float  # of y, for a shrinkage prior
+    weak_sd: float  # of the default prior, in working units
+    rate: float | None  # σ*, in the units of y; None for a textbook posterior

@@ -1,0 +1,95 @@
+"""A term's effects inside the Gibbs step, at a cost linear in rows and labels."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxqr.core.axes import ColumnLanes, DesignLanes, Lanes, RowLanes
+from jaxqr.core.gaussian import covariance_root
+from jaxqr.core.noise import Noise
+from jaxqr.core.products import inner, once, times
+from jaxqr.terms.base import Columns
+
+
+class Effects(NamedTuple):
+    """u, and the precision of its prior."""
+
+    values: Array  # (labels, effects of a label, lanes)
+    precision: Lanes
+
+    @property
+    def flat(self) -> ColumnLanes:
+        """All effects along one axis."""
+        return self.values.reshape(-1, self.values.shape[-1])
+
+
+def init(term: Columns, like: Lanes) -> Effects:
+    """No effects yet, and a variance at the prior's scale."""
+    values = jnp.zeros((term.count, term.values.shape[1], *like.shape), like.dtype)
+    return Effects(values, jnp.ones_like(like) / term.scale**2)
+
+
+def fitted(term: Columns, effects: Effects) -> RowLanes:
+    """Each row's z'u."""
+    return (term.values * effects.values[term.index[:, 0]]).sum(1)
+
+
+class Conditional:
+    """The normal law of one term's effects given the rest, for errors with precisions o.
+
+    After β takes a step, u ~ N(mean - response·step, (Z'oZ + precision)⁻¹). Arrays begin with an axis of labels.
+    """
+
+    def __init__(self, term: Columns, effects: Effects, X: DesignLanes, o: RowLanes, errors: RowLanes) -> None:
+        self.term, self.old, self.X, self.o = term, effects, X, o
+        self.errors = errors + fitted(term, effects)
+        weighted = (term.values * o[:, None])[:, :, None]
+        self.own, self.cross, self.pull = (
+            jax.ops.segment_sum(weighted * other[:, None], term.index[:, 0], term.count)
+            for other in (term.values, X, self.errors[:, None])
+        )
+        self.root = _roots(self.own + jnp.eye(self.own.shape[1], dtype=o.dtype)[..., None] * effects.precision)
+        covariance = _product(self.root, self.root.swapaxes(1, 2))
+        self.response, self.mean = once(_product(covariance, self.cross)), once(_product(covariance, self.pull))
+
+    def integrated_out(self) -> tuple[DesignLanes, RowLanes, RowLanes]:
+        """X, o and the errors of the regression for β alone. Each effect's prior adds a row."""
+
+        def remainder(rows: Array, by_label: Array) -> Array:
+            explained = (self.term.values[:, :, None] * by_label[self.term.index[:, 0]]).sum(1)
+            return jnp.concatenate([rows - explained, by_label.reshape(-1, *by_label.shape[2:])])
+
+        o = jnp.concatenate([self.o, jnp.broadcast_to(self.old.precision, self.old.flat.shape)])
+        return remainder(self.X, self.response), o, remainder(self.errors[:, None], self.mean)[:, 0]
+
+    def draw(self, rng: Noise, step: ColumnLanes) -> Effects:
+        """The effects, then their precision, then a stretch of both: without it a small sd would hardly move."""
+        kind, scale, shape = self.term.kind, self.term.scale, self.old.values.shape
+
+        def after_step(start: Array, slopes: Array) -> ColumnLanes:
+            return start.reshape(self.old.flat.shape) - times(slopes.reshape(-1, *slopes.shape[2:]), step)
+
+        values = after_step(self.mean + _product(self.root, rng.normal(shape)[:, :, None]), self.response)
+        precision = kind.draw_precision(rng, values, scale, self.old.precision)
+        curvature = inner(values, _product(self.own, values.reshape(shape)[:, :, None]).reshape(values.shape))
+        stretch = inner(after_step(self.pull, self.cross), values) / curvature
+        stretch += rng.normal(stretch.shape) / jnp.sqrt(curvature)
+        gain = kind.log_prior(abs(stretch) * precision**-0.5, scale) - kind.log_prior(precision**-0.5, scale)
+        stretch = jnp.where(gain > -rng.exponential(gain.shape), stretch, 1)
+        return Effects((values * stretch).reshape(shape), precision / stretch**2)
+
+
+def _product(left: Array, right: Array) -> Array:
+    """Each label's matrix product."""
+    return (left[:, :, :, None] * right[:, None]).sum(2)
+
+
+def _roots(precisions: Array) -> Array:
+    """A square root of each label's covariance."""
+    labels, size, _, lanes = precisions.shape
+    if size == 1:
+        return precisions**-0.5
+    roots = covariance_root(jnp.moveaxis(precisions, 0, 2).reshape(size, size, -1))
+    return jnp.moveaxis(roots.reshape(size, size, labels, lanes), 2, 0)

@@ -1,0 +1,86 @@
+"""The plain outcome, which also lists everything that the rest of the package may ask of an outcome."""
+
+from typing import ClassVar, Self
+
+import jax
+import numpy as np
+
+from jaxqr.core.axes import Lanes, Numeric, RowLanes
+from jaxqr.core.noise import Noise
+from jaxqr.core.pytree import Pytree
+
+LOGISTIC = 0.85  # tanh(0.85·z) is the curve closest to 2Φ(z) - 1
+
+
+def check_loss(residual: Numeric, tau: Numeric) -> Numeric:
+    """ρ(r) = r·(τ - 1{r < 0})."""
+    return residual * (tau - (residual < 0))
+
+
+class Continuous(Pytree):
+    """y is observed, with the working likelihood exp(-loss/σ).
+
+    Methods work elementwise on NumPy and JAX arrays alike. A subclass's fields are numbers in the units of y.
+    """
+
+    has_gibbs_step: ClassVar[bool] = True  # `residual` is asymmetric Laplace, so the loss is a normal mixture
+    convex: ClassVar[bool] = True  # if not, a calibrated fit keeps the rows that are `informative` at its pilot
+    corners: ClassVar[int | None] = 1  # how many times more rows than usual a screen must keep; None for all
+    known_scale: ClassVar[float | None] = None  # σ, if the likelihood is a true one and y has no units
+
+    def quantile(self, mu: Numeric) -> Numeric:
+        """The quantile of the observed response."""
+        return mu
+
+    def informative(self, value: Numeric) -> Numeric:
+        """Whether a response or a fitted value lies where the two can be compared."""
+        return value == value
+
+    def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
+        """Minus σ times the log likelihood, up to a term free of μ."""
+        return check_loss(y - self.quantile(mu), tau)
+
+    def slope(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
+        """The loss's derivative in μ."""
+        return (y < mu) - tau
+
+    def smoothed(self, y: Numeric, mu: Numeric, tau: Numeric, width: Numeric) -> tuple[Numeric, Numeric]:
+        """The loss's first two derivatives when μ is blurred with standard deviation `width`."""
+        sharpness = LOGISTIC / width
+        side = mu.__array_namespace__().tanh((mu - y) * sharpness)
+        return side / 2 + (0.5 - tau), (1 - side * side) * sharpness / 2
+
+    def margin(self, y: Numeric, mu: Numeric) -> Numeric:
+        """How far μ can move while the loss stays linear."""
+        return abs(y - mu)
+
+    def residual(self, rng: Noise, y: RowLanes, mu: RowLanes, tau: Lanes) -> RowLanes:
+        """The asymmetric Laplace error, drawn if it is latent."""
+        return y - mu
+
+    def probability(self, mu: Numeric, tau: Numeric) -> Numeric:
+        """P(y = 1), for an outcome that has one."""
+        raise ValueError("predict_proba needs outcome=outcomes.Binary()")
+
+    def first_level(self, y: Numeric, tau: Numeric) -> Numeric:
+        """The level from which the pilot walks to `tau`. Rows are the last axis."""
+        return tau
+
+    def weak_sd(self, tau: Numeric) -> Numeric | None:
+        """The default prior's standard deviation in working units. None makes it as wide as the fit needs."""
+        return None
+
+    def in_units(self, centre: float, size: float) -> Self:
+        """The same outcome for (y - centre) / size."""
+        changed: Self = jax.tree.map(lambda value: (value - centre) / size, self)
+        return changed
+
+    def check_options(self, used: set[str]) -> None:
+        """Refuse any of "weights", "scale" and "group" that cannot go with this outcome."""
+
+    def check_response(self, y: np.ndarray, name: str) -> None:
+        """Refuse a user's response that this outcome cannot have given. Folds and studies are not checked."""
+
+    def doubts(self, y: np.ndarray, mu: np.ndarray, levels: np.ndarray, columns: int) -> list[str]:
+        """Warnings about a fit, whose `mu` is (rows, levels)."""
+        return []

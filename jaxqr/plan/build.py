@@ -1,0 +1,182 @@
+"""The one builder: from a spec and data sets to a model for each, and the way back from its draws."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.core.axes import Numeric
+from jaxqr.data.basis import Coordinates
+from jaxqr.kernels.model import Model, Pilot
+from jaxqr.outcomes import Continuous
+from jaxqr.plan import coordinates, route
+from jaxqr.plan.calibrate import Calibrated, calibrate, tiles, too_wide, within_reach
+from jaxqr.plan.dataset import Dataset, Units, stacked
+from jaxqr.plan.locate import locate
+from jaxqr.plan.pilot import Guess, approximate
+from jaxqr.priors import Normal, Prior
+from jaxqr.priors.scale import Fixed
+from jaxqr.spec import Spec
+
+MOST_CROWDING = 0.6  # beyond it, the unshrunk fit is too noisy to bend a shrinkage prior's loss around
+TEXTBOOK_WEAK_SD = 10.0  # times the root mean square of y, beside a stated scale
+LATENT_TERM_SCALE = 2.5  # of the prior on a term's sd, when y has no units
+JOINT_ROWS = 4  # for each column, from which a move of all the coefficients at once is often accepted
+
+Chooser = Callable[[Dataset, float], tuple[Coordinates, Prior, int]]
+
+
+class Restore(NamedTuple):
+    """β = origin + matrix·(a model's coefficients). Its other variables are multiplied by `size`."""
+
+    origin: Numeric
+    matrix: Numeric
+    size: Numeric
+
+
+class Plan(NamedTuple):
+    """One problem. The model has no lane axis."""
+
+    model: Model
+    start: Pilot | None  # chains begin at draws from it
+    restore: Restore
+    calibrated: Calibrated | None  # None if the scale is stated
+    weak_sd: float  # of the default prior, in the data set's working units
+    settled: bool
+
+
+def as_given(spec: Spec, X: Numeric, y: Numeric, tau: Numeric, **parts: Numeric) -> Model:
+    """A textbook spec's model on arrays as they are, which may be traced. `parts` are further fields of `Model`."""
+    assert spec.prior is not None and spec.stated_scale is not None
+    model = Model(X, y, tau, spec.prior, spec.stated_scale, spec.outcome, joint=len(X) >= JOINT_ROWS * X.shape[1])
+    return model.replace(**parts | ({} if spec.shrinks else {"flat_columns": 0}))
+
+
+def build(spec: Spec, datasets: Sequence[Dataset], levels: Sequence[float], few_lanes: bool = True) -> list[Plan]:
+    """A plan for each data set at its level. The data sets have one shape, and may be the same object."""
+    select, stated = spec.prior is not None and too_wide(datasets[0]), spec.stated_scale is not None
+    found = [None] * len(levels) if stated else calibrate(datasets, levels, select)
+    choose = functools.cache(functools.partial(_coordinates, spec))  # so that levels share their X
+    plans = [_plan(spec, *one, choose) for one in zip(datasets, levels, found, strict=True)]
+
+    rows, columns = datasets[0].basis.X.shape
+    regular = any(not one.basis.defect for one in datasets) and (rows >= 2 * columns or not spec.shrinks)
+    moves = "gibbs" if spec.moves == "auto" and not regular and plans[0].model.outcome.has_gibbs_step else spec.moves
+    marginal = route.takes_marginal_moves(plans[0].model, moves, few_lanes)
+    if (stated and regular) or (marginal and (stated or spec.prior is not None)):
+        plans = [plan for some in tiles(datasets) for plan in _with_own_pilots(plans[some])]
+    return [p._replace(model=p.model.replace(joint=regular, pilot=p.start if marginal else None)) for p in plans]
+
+
+def _plan(spec: Spec, dataset: Dataset, tau: float, found: Calibrated | None, choose: Chooser) -> Plan:
+    """The model in the prior's coordinates and units."""
+    problem, units = dataset.problem, dataset.units
+    if found is None:
+        net = units.into(dataset.net)
+        spread = float(net.std() if dataset.basis.intercept else np.sqrt(np.mean(net**2))) or 1.0
+        weak_sd = spec.outcome.weak_sd(tau) or TEXTBOOK_WEAK_SD * max(1.0, np.sqrt(np.mean(net**2)))
+    else:
+        spread, weak_sd = found.spread, found.weak_sd
+    has_units = spec.outcome.known_scale is None
+    factor = 1.0
+    if spec.shrinks and has_units:  # these priors are not free of scale, so the unit of y is part of the model
+        factor = spread if spec.standardize else 1 / units.size
+    units = Units(units.centre, units.size * factor)
+
+    follows_level = spec.prior is None or (isinstance(spec.prior, Normal) and spec.prior.by_name)
+    chosen, prior, flat_columns = choose(dataset, weak_sd if follows_level else 0.0)
+    y, scale = problem.y if found is None else found.y, spec.stated_scale
+    term_scale = spread / factor if has_units else LATENT_TERM_SCALE
+    model = Model(
+        chosen.X,
+        y if factor == 1 else y / factor,
+        tau,
+        prior,
+        Fixed(1.0) if scale is None else scale.in_units(units.size),
+        dataset.outcome.in_units(*units),
+        dataset.weights,
+        None if dataset.offset is None else dataset.offset / units.size,
+        tuple(t.replace(scale=term_scale if t.scale is None else t.scale / units.size) for t in dataset.terms),
+        flat_columns=flat_columns,
+    )
+    if found is not None and found.weights is not None:
+        model = model.replace(outcome=Continuous(), weights=found.weights)
+    origin = units.coefficients(np.zeros(len(chosen.matrix)), chosen.matrix)
+    plan = Plan(model, None, Restore(origin, units.size * chosen.matrix, units.size), found, weak_sd, True)
+    if found is None:
+        return plan
+    plan = _stretched_draws(plan, found) if spec.prior is None else _stretched_loss(plan, spec, dataset, chosen, factor)
+    return plan._replace(settled=found.settled)
+
+
+def _coordinates(spec: Spec, dataset: Dataset, weak_sd: float) -> tuple[Coordinates, Prior, int]:
+    """With the prior in them, and the number of columns that it leaves flat."""
+    if spec.prior is None:
+        return dataset.basis.white, Normal().replace(mean=0.0, sd=weak_sd), 0
+    if isinstance(spec.prior, Normal):
+        return *coordinates.for_normal(dataset, spec.prior, weak_sd), 0
+    chosen, flat_columns = coordinates.for_shrinkage(dataset, spec)
+    return chosen, spec.prior, flat_columns
+
+
+def _stretched_draws(plan: Plan, found: Calibrated) -> Plan:
+    """Under the weak prior the sandwich's map can wait until the draws are restored."""
+    origin, matrix, size = plan.restore
+    moved = origin + matrix @ (found.centre + found.shift - found.stretch @ found.centre)
+    return plan._replace(
+        model=plan.model.replace(scale=plan.model.scale.replace(scale=found.sigma)),
+        start=Pilot(found.centre, found.hessian, found.root),
+        restore=Restore(moved, matrix @ found.stretch, size),
+    )
+
+
+def _stretched_loss(plan: Plan, spec: Spec, dataset: Dataset, chosen: Coordinates, factor: float) -> Plan:
+    """A prior must meet a likelihood that already has the right width (Ribatet, Cooley and Davison 2012).
+
+    The loss at the inverse of the sandwich's map is that of another design matrix and offset.
+    """
+    model, found, white = plan.model, plan.calibrated, dataset.basis.white
+    assert found is not None
+    offset = np.zeros(len(model.y)) if model.offset is None else model.offset
+    if dataset.basis.defect or too_wide(dataset) or (spec.shrinks and found.crowding > MOST_CROWDING):
+        centre = np.linalg.solve(white.inverse @ chosen.matrix + np.diag(~chosen.X.any(0)), found.centre / factor)
+        sd = np.sqrt(np.diag(found.independent).min()) / factor / np.maximum(np.abs(chosen.X).max(0), 1)
+        model = model.replace(scale=model.scale.replace(scale=found.rate / factor), offset=offset)
+        return plan._replace(model=model, start=Pilot(centre, np.diag(sd**-2), np.diag(sd)))
+
+    to_white = white.X.T @ chosen.X / len(model.y)
+    shift = found.shift
+    if spec.shrinks:  # a slope that is shrunk away adds nothing to the bias
+        squares = found.centre**2
+        shift = shift * np.mean(squares / (squares + np.diag(found.covariance)))
+    undo = np.linalg.inv(found.stretch)
+    into_loss, target = undo @ to_white, (found.centre + shift) / factor
+    model = model.replace(
+        X=white.X @ into_loss,
+        offset=offset + white.X @ (found.centre / factor - undo @ target),
+        scale=model.scale.replace(scale=found.sigma / factor),
+    )
+    hessian = factor**2 * into_loss.T @ found.hessian @ into_loss
+    start = Pilot(np.linalg.solve(to_white, target), hessian, np.linalg.solve(into_loss, found.root / factor))
+    return plan._replace(model=model, start=start)
+
+
+def _with_own_pilots(plans: list[Plan]) -> list[Plan]:
+    """Pilots of the models as they will be sampled, with their normal priors and their scales."""
+    problems = stacked([route.as_problem(plan.model) for plan in plans])
+    fixed = isinstance(problems.scale, Fixed)
+    if all(plan.start for plan in plans) and isinstance(problems.scale, Fixed):
+        centre, _, root = map(np.array, zip(*(plan.start or () for plan in plans), strict=True))
+        found = approximate(problems, Guess(centre, root, problems.scale.scale + 0 * problems.tau))
+    else:
+        found = locate(problems)
+    responses = within_reach(problems, found.fitted(problems), found.sigma + np.sqrt(found.variance))
+    return [
+        plan._replace(
+            model=plan.model.replace(y=y) if fixed else plan.model,
+            start=Pilot(*(part[k] for part in found[:3])),
+            settled=plan.settled and bool(found.settled[k, 0] or not problems.outcome.convex),
+        )
+        for k, (plan, y) in enumerate(zip(plans, responses, strict=True))
+    ]

@@ -1,0 +1,71 @@
+"""Which rows matter near the pilot. The marginal route sums the others once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxqr.core.products import VECTOR
+from jaxqr.kernels.model import Model, Rows, Screen
+from jaxqr.outcomes import Continuous
+
+FEW = 2500  # values of X that cost less than a screen's guard
+SAFE_SDS = 4.5  # beyond √p: the radius that a normal draw almost never passes
+LIKELY_SDS = 2.2  # the radius of the rows that steer
+EXTREME_LEVEL, EXTREME_SHARE = 0.015, 0.25  # few rows lie near so extreme a quantile, so a smaller screen does
+CORE = 0.64  # times p, in squared radii of the steering rows: beyond it they steer badly
+TINY = 1e-100  # keeps margins and their ratios finite
+
+
+def margins(outcome: Continuous, y: np.ndarray, mu: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The pilot sds that β must move before each row's loss bends. `spread` is X times the pilot's root."""
+    return (outcome.margin(y, mu) / (np.sqrt(np.einsum("np,np->n", spread, spread)) + TINY)).clip(TINY, 1 / TINY)
+
+
+def size(model: Model, levels: Sequence[float]) -> int:
+    """Rows to keep, so that draws almost never leave the screened region; all of them if they are few.
+
+    It does not depend on the data, so that another fit of the same shape compiles nothing.
+    """
+    (rows, columns), corners = model.X.shape, model.outcome.corners
+    if corners is None or rows * columns <= FEW:
+        return int(rows)
+    share = EXTREME_SHARE if max(min(tau, 1 - tau) for tau in levels) < EXTREME_LEVEL else 1
+    return min(_whole_vectors(share * corners * (columns**0.5 + SAFE_SDS) * (rows * columns) ** 0.5), int(rows))
+
+
+def screen(model: Model, kept: int) -> Screen:
+    """For a model without lanes, whose rows are a multiple of `VECTOR`."""
+    X, y, weights, pilot = model.X, model.y, model.weights, model.pilot
+    assert pilot is not None and weights is not None
+    mu = X @ pilot.centre + (0 if model.offset is None else model.offset)
+
+    def rows(some: np.ndarray | slice, dtype: type) -> Rows:
+        exact = float if model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
+        return Rows(X[some].T.astype(dtype), *np.array([y[some], mu[some], weights[some]], exact)[:, None])
+
+    if kept == len(y):
+        zero = 0 * pilot.centre
+        return Screen(rows(slice(None), np.float64), rows(slice(None), np.float32), 0.0, zero, zero, None, None)
+    likely = _whole_vectors(kept * LIKELY_SDS / (X.shape[1] ** 0.5 + SAFE_SDS))
+    safety = np.where(weights > 0, margins(model.outcome, y, mu, X @ pilot.root), 1 / TINY)
+    order = np.argpartition(safety, [likely, kept])
+    near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
+    losses, slopes = weights * model.outcome.loss(y, mu, model.tau), weights * model.outcome.slope(y, mu, model.tau)
+    slopes[nearest] = 0
+    pull = slopes @ X
+    losses[near] = slopes[near] = 0
+    inner, outer = safety[order[[likely, kept]]]
+    whiten = np.linalg.inv(pilot.root) / outer
+    return Screen(
+        near=rows(near, np.float64),
+        nearest=rows(nearest, np.float32),
+        constant=losses.sum(),
+        linear=slopes @ X,
+        pull=pull,
+        metric=whiten.T @ whiten,
+        core=min(1.0, CORE * X.shape[1] * (inner / outer) ** 2),
+    )
+
+
+def _whole_vectors(rows: float) -> int:
+    return int(-(-rows // VECTOR) * VECTOR)

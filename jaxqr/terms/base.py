@@ -1,0 +1,78 @@
+"""Everything that the rest of the package may ask of a term."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxqr.core.axes import ColumnLanes, Lanes, Numeric
+from jaxqr.core.noise import Noise
+from jaxqr.core.products import inner
+from jaxqr.core.pytree import Pytree, static
+from jaxqr.core.variates import half_cauchy_precision
+
+Table = Mapping[str, np.ndarray]  # numbers as floats, and labels as codes that are -1 if the fit did not see them
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Term:
+    """A row adds z'u to its quantile: z is its `basis`, and u are the effects of its label in the column `by`.
+
+    Effects are N(0, sd²), and sd is half-Cauchy with this `scale`, which by default is the spread of y.
+    A subclass is a frozen dataclass of plain values. Its draws are `{name}_effect` and `{name}_sd`.
+    """
+
+    name: ClassVar[str]
+    by: str | None = None  # without it, all rows share one set of effects
+    scale: float | None = None
+
+    @property
+    def numbers(self) -> list[str]:
+        """The numeric columns that `basis` reads."""
+        return []
+
+    def basis(self, rows: Table, fitted: Table) -> np.ndarray:
+        """z, as (rows, effects of a label). Take knots and the like from the `fitted` rows."""
+        raise NotImplementedError
+
+    @staticmethod
+    def draw_precision(rng: Noise, effects: ColumnLanes, scale: Lanes, old: Lanes) -> Lanes:
+        """1/sd² given the effects. Another prior for sd redefines this and `log_prior`."""
+        return half_cauchy_precision(rng, scale, len(effects), inner(effects, effects), old)
+
+    @staticmethod
+    def log_prior(sd: Lanes, scale: Lanes) -> Lanes:
+        """The log density of sd, up to a constant."""
+        return -jnp.log1p((sd / scale) ** 2)
+
+    def unseen(self, residuals: np.ndarray, tau: float) -> float:
+        """What a row with a new label adds: the quantile of effect plus error, which `residuals` are."""
+        return float(np.quantile(residuals, tau))
+
+    def describe(self, count: int) -> str:
+        """What the effects are, for the printed fit."""
+        return f"{count:,} {self.name} effects"
+
+    def columns(self, rows: Table, fitted: Table) -> "Columns":
+        """The term evaluated on some rows."""
+        values = np.asarray(self.basis(rows, fitted), float)
+        if self.by is None:
+            return Columns(np.zeros(len(values), np.int32), values, self.scale, 1, type(self))
+        return Columns(rows[self.by], values, self.scale, int(fitted[self.by].max()) + 1, type(self))
+
+
+class Columns(Pytree):
+    """A term's columns in a model: each row has `values` in the block of its label, and zeros elsewhere."""
+
+    index: Numeric  # (rows,), which all lanes share
+    values: Numeric  # (rows, effects of a label)
+    scale: Numeric
+    count: int = static()  # of labels
+    kind: type[Term] = static()
+
+    def times(self, effects: np.ndarray) -> np.ndarray:
+        """Each row's z'u, from (..., all effects) to (..., rows). It is zero for a new label."""
+        blocks = effects.reshape(*effects.shape[:-1], self.count, -1)[..., self.index, :]
+        return np.einsum("...nq,...nq->...n", blocks, self.values * (self.index >= 0)[:, None])

@@ -69,7 +69,7 @@ def about_fit(
     if np.abs(dataset.y - mu[0]).max() <= PERFECT * (np.ptp(dataset.y) or max(abs(dataset.y[0]), 1)):
         warn(f"the fit of {design.response} is perfect: without noise, standard errors mean nothing")
     else:
-        outliers.in_response(design, dataset, levels, mu, [one.centre for one in calibrated])
+        outliers.in_response(design, dataset, levels, mu, calibrated)
 
 
 def about_prior(design: Design, dataset: Dataset, settings: Settings, calibrated: Sequence[Calibrated]) -> None:

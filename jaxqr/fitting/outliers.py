@@ -7,37 +7,37 @@ import numpy as np
 from jaxqr.checks import listed, warn
 from jaxqr.classical.wild import ordinary_range
 from jaxqr.data.design import Design
+from jaxqr.plan.calibrate import Calibrated
 from jaxqr.plan.dataset import Dataset
 
 GAP = 5  # a value this many times as far out as the one before it is worth a word, if it matters
 BEYOND = 1.5  # times the ordinary responses' reach: a fit out there has been drawn by wild ones
+PLAUSIBLE = 2.0  # pilot sds: a fit that is free to lie anywhere in a gap reaches its far side within them
+ROUNDING = 1e-9  # so that one row in ten counts as the share beyond τ = 0.9
 POPULATION = 3  # so many different far values, all close to the fit, are a real subgroup and no codes
 GLANCE, FAR_OUT = 500, 15  # rows to glance at, and the typical distances within which a column needs no closer look
 DECISIVE = 0.5  # the share of a column's sum of squares from which its wild rows decide its coefficient
 
 
 def in_response(
-    design: Design, dataset: Dataset, levels: np.ndarray, mu: np.ndarray, unshrunk: Sequence[np.ndarray]
+    design: Design, dataset: Dataset, levels: np.ndarray, mu: np.ndarray, calibrated: Sequence[Calibrated]
 ) -> None:
-    """`mu` is (levels, rows). `unshrunk` holds each level's fit without its prior, in working coordinates."""
+    """`mu` is (levels, rows). A level's pilot, if it has one, shows where the fit could lie without its prior."""
     centre, reach = ordinary_range(design.y, GAP)
     if not (far := np.abs(design.y - centre) > reach).any():
         return
-    offset, carried = 0 if design.offset is None else design.offset, {}
+    fits, carried = mu - (0 if design.offset is None else design.offset), {}
     for t, tau in enumerate(levels):
-        fits = [
-            mu[t] - offset,
-            *(dataset.units.coefficients(c, design.basis.white.matrix) @ design.X.T for c in unshrunk[t : t + 1]),
-        ]
-        explained = far & (np.abs(design.y - fits[0]) <= 2 * reach)
+        extremes = [fits[t], *(_plausible(dataset, calibrated[t]) if calibrated else ())]
+        explained = far & (np.abs(design.y - fits[t]) <= 2 * reach)
         real = explained if len(np.unique(design.y[explained])) >= POPULATION else np.zeros_like(far)
         for side, share in (1, 1 - tau), (-1, tau):
             wild = far & ~real & (side * (design.y - centre) > 0)
-            drawn = np.any([side * (fit - centre) > BEYOND * reach for fit in fits], 0) & ~real
+            drawn = (side * (np.array(extremes) - centre) > BEYOND * reach).any(0)
             for term in dataset.terms:  # a label's effect is held back, but its rows' quantile is wild all the same
-                drawn |= (np.bincount(term.index, wild) >= share * np.bincount(term.index))[term.index]
-            if wild.any() and drawn.any():
-                carried[tau] = wild & drawn if (wild & drawn).any() else wild
+                drawn |= (np.bincount(term.index, wild) / np.bincount(term.index) > share - ROUNDING)[term.index]
+            if (wild & drawn).any():
+                carried[tau] = wild & drawn
     if carried:
         rows = np.any(list(carried.values()), 0)
         values, counts = np.unique(dataset.y[rows], return_counts=True)
@@ -66,6 +66,15 @@ def in_predictors(design: Design) -> None:
                 f"{_number(X[squares.argmax(), j])} while the others lie from {X[~far, j].min():.4g} to "
                 f"{X[~far, j].max():.4g}: if it stands for a missing value, replace it with NaN"
             )
+
+
+def _plausible(dataset: Dataset, found: Calibrated) -> np.ndarray:
+    """The lower and upper limits of each row's fitted value, by the pilot."""
+    X = dataset.basis.white.X
+    sd = np.sqrt(np.einsum("np,np->n", X @ found.root, X @ found.root)) if len(found.root) == X.shape[1] else 0
+    return np.asarray(
+        dataset.units.centre + dataset.units.size * (X @ found.centre + np.outer([-1, 1], PLAUSIBLE * sd))
+    )
 
 
 def _rows(design: Design, rows: np.ndarray) -> str:

@@ -11,8 +11,9 @@ from jaxqr.data.basis import Coordinates
 from jaxqr.kernels.model import Model, Pilot
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import coordinates, route
-from jaxqr.plan.calibrate import Calibrated, calibrate, tiles, too_wide, within_reach
+from jaxqr.plan.calibrate import Calibrated, calibrate, tiles, too_wide
 from jaxqr.plan.dataset import Dataset, Units, stacked
+from jaxqr.plan.fence import within_reach
 from jaxqr.plan.locate import locate
 from jaxqr.plan.pilot import Guess, approximate
 from jaxqr.priors import Normal, Prior
@@ -171,7 +172,7 @@ def _with_own_pilots(plans: list[Plan]) -> list[Plan]:
         found = approximate(problems, Guess(centre, root, problems.scale.scale + 0 * problems.tau))
     else:
         found = locate(problems)
-    responses = within_reach(problems, found.fitted(problems), found.sigma + np.sqrt(found.variance))
+    responses = within_reach(problems, found)
     return [
         plan._replace(
             model=plan.model.replace(y=y) if fixed else plan.model,

@@ -5,28 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxqr.classical.wild import ordinary_range
-from jaxqr.core.axes import PerRow
 from jaxqr.plan import rate, subset
 from jaxqr.plan.algebra import times, total
 from jaxqr.plan.convex import made_convex
 from jaxqr.plan.dataset import Dataset, stacked
-from jaxqr.plan.dependence import Dependence
+from jaxqr.plan.fence import fenced_pilot, within_reach
 from jaxqr.plan.locate import locate
-from jaxqr.plan.problems import Problems
 from jaxqr.plan.sandwich import sandwich
 from jaxqr.priors import Normal
 
 SPARE_ROWS, SPARE_SHARE = 5, 0.5  # beyond the columns, and as a share of them, for the full fit to show the noise
 TILE = 2**15  # values of X at once: small problems share the cost of NumPy's calls, and stay in cache
-FENCE = 5.0  # noise sds around a grouped fit
-OUT_OF_REACH = 1e7  # posterior sds. No draw goes so far, and a sum of losses that holds such a value keeps its digits
 
 
 class Calibrated(NamedTuple):
     """One problem, in its working units and orthonormal coordinates. The matrices are as in `Sandwich`."""
 
-    y: np.ndarray  # with rows that are out of reach brought nearer
+    y: np.ndarray  # with wild values brought nearer
     weights: np.ndarray | None  # if the outcome has given way to a plain one, with these weights
     centre: np.ndarray
     hessian: np.ndarray
@@ -76,10 +71,7 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
         problems = problems._replace(X=problems.X @ picks)
     if not problems.outcome.convex:
         problems = made_convex(problems)
-    if problems.terms:
-        problems = problems._replace(y=_fenced(problems))
-
-    pilot = locate(problems)
+    problems, pilot = (problems, locate(problems)) if select and not problems.terms else fenced_pilot(problems)
     found, mu = sandwich(problems, pilot, datasets[0].dependence), pilot.fitted(problems)
     sigma = pilot.sigma / rate.temperature(problems)
     explained, weights = mu - problems.offset, problems.weights / total(problems.weights)
@@ -87,7 +79,7 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
         explained = explained - total(weights * explained)
     arrays = {name: getattr(pilot, name) for name in ("centre", "hessian", "root")}
     arrays |= {name: getattr(found, name) for name in ("shift", "stretch", "covariance", "independent")}
-    arrays["y"] = within_reach(problems, mu, pilot.sigma + np.sqrt(pilot.variance))
+    arrays["y"] = within_reach(problems, pilot)
     arrays["weights"] = [None] * len(levels) if datasets[0].outcome.convex else problems.weights
     if select:
         variance = sigma**2 / (problems.tau * (1 - problems.tau) * total(problems.weights))
@@ -110,14 +102,6 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
     return [Calibrated(**{name: values[k] for name, values in fields.items()}) for k in range(len(levels))]
 
 
-def within_reach(problems: Problems, mu: PerRow, sd: PerRow) -> list[np.ndarray]:
-    """Each problem's y. Under a fixed σ, a row that no draw can reach may be anywhere on its side."""
-    far = (abs(problems.y - mu) > OUT_OF_REACH * sd) & problems.outcome.informative(problems.y)
-    if not far.any():
-        return list(problems.y) * (len(mu) // len(problems.y))
-    return list(np.where(far, mu + np.sign(problems.y - mu) * OUT_OF_REACH * sd, problems.y))
-
-
 def _picks(datasets: Sequence[Dataset]) -> np.ndarray:
     """Matrices that pick each data set's likely columns, and then columns of zeros."""
     chosen = {
@@ -128,31 +112,3 @@ def _picks(datasets: Sequence[Dataset]) -> np.ndarray:
     for pick, one in zip(picks, datasets, strict=True):
         pick[chosen[one], np.arange(len(chosen[one]))] = 1
     return picks
-
-
-def _fenced(problems: Problems) -> PerRow:
-    """y, with its rows kept within a fence around a fit whose effects are those of the median.
-
-    A far row gains in proportion to its distance when its group's effect follows it, and the effects' variance
-    can grow to allow that. So without a fence, one wild value in a short group would carry off an outer level.
-    """
-    tame = np.array([_without_codes(y) for y in problems.y])
-    at_median = problems._replace(y=tame, tau=0 * problems.tau + 0.5)
-    middle = locate(at_median)
-    effects = middle.fitted(at_median) - at_median.fitted(middle.centre)
-    plain = problems._replace(terms=(), offset=problems.offset + effects)
-    pilot = locate(plain)
-    sds = [
-        rate.noise_sd(at.sigma / rate.temperature(one), one.tau) for at, one in ((middle, at_median), (pilot, plain))
-    ]
-    width = FENCE * np.maximum(*sds) / np.minimum(sandwich(plain, pilot, Dependence()).density, 1)
-    return problems.y.clip(pilot.fitted(plain) - width, pilot.fitted(plain) + width)
-
-
-def _without_codes(y: np.ndarray) -> np.ndarray:
-    """Wild values with no neighbour, unlike the rows of an unusual group, are moved to the edge of the others."""
-    centre, reach = ordinary_range(y)
-    values, index = np.unique(y, return_inverse=True)
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    alone = (np.minimum(gaps[:-1], gaps[1:]) > reach)[index]
-    return np.where(alone, y.clip(centre - reach, centre + reach), y)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxqr import machine
 
 MOST_LEVELS = 1000
+SMALL_JOB = 2e7  # bytes: less than importing JAX takes, so not worth reading the machine's limits for
 
 
 class JaxqrWarning(UserWarning):
@@ -76,6 +77,8 @@ def levels(tau: Any) -> np.ndarray:
 
 def memory(doubles: float, what: str) -> None:
     """Refuse a job that needs more float64 values at once than this process may hold."""
+    if 8 * doubles < SMALL_JOB:
+        return
     needed, (available, limit) = 8 * doubles, machine.memory()
     if needed > available:
         need, room = (f"{size / 1e9:,.{0 if size > 1e10 else 2}f} GB" for size in (needed, available))

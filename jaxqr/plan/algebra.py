@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxqr.core.axes import Designs, Numeric, PerColumn, PerProblem, PerRow, Squares
 
+MANY_ROWS = 4000  # from which it pays to skip those of no weight
 LEAST_RATIO = 1e-14  # below it an eigenvalue is rounding error
 
 
@@ -21,6 +22,9 @@ def transposed(X: Designs, values: PerRow) -> PerColumn:
 
 def gram(X: Designs, weights: PerRow) -> Squares:
     """X' diag(weights) X."""
+    if isinstance(weights, np.ndarray) and weights.shape[-1] > MANY_ROWS and X.ndim == weights.ndim + 1 == 3:
+        some = np.flatnonzero((weights > 0).any(0))
+        X, weights = (X.take(some, 1), weights[:, some]) if 2 * len(some) < weights.shape[-1] else (X, weights)
     scaled = X * weights[..., None] ** 0.5
     return scaled.mT @ scaled
 

@@ -68,7 +68,9 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
         problems = problems._replace(prior=Normal().replace(mean=0.0, sd=sd))
     if select:
         picks = _picks(datasets)
-        problems = problems._replace(X=problems.X @ picks)
+        problems = problems._replace(
+            X=problems.X @ picks, blank_columns=total(~picks.any(1)).clip(max=picks.shape[2] - 1)
+        )
     if not problems.outcome.convex:
         problems = made_convex(problems)
     problems, pilot = (problems, locate(problems)) if select and not problems.terms else fenced_pilot(problems)

@@ -25,6 +25,7 @@ STRIDE = 0.2  # times τ(1 - τ): the change of level in a round, on a walk to a
 SIGMA_STEP = 0.1, 4.0  # the factors by which σ may change in a round
 PATIENCE = 4  # rounds near the end before the steps begin to shorten, which ends any oscillation
 WEAK_SD = 20.0  # times the size of the fit or the noise: the weak prior has a four-hundredth of a row's information
+NO_BEND = 1e-4  # curvature, in a row's own widths, that is not worth a place in the sum
 STRAIN = 3.0  # weak-prior sds. Only rows that pull can take a fit so far, and the prior then gives way
 # Settled means: the squared step in sds, for each coefficient; the blur's share of the variance; changes of logs.
 STEP_TOLERANCE, BLUR_TOLERANCE, SIGMA_TOLERANCE, VARIANCE_TOLERANCE = 0.05, 0.3, 0.03, 0.3
@@ -125,6 +126,7 @@ class _Newton:
         factor = self._sigma(mu, at.tau, slope + at.tau, at.variance * bend / at.sigma, at.sigma, rounding) / at.sigma
         sigma = at.sigma * factor.clip(*SIGMA_STEP) ** damping
         bend = at.bend + (bend - at.bend) * damping**0.5 / 2
+        bend *= bend * width > NO_BEND * problems.weights
         rest = absorb(problems, at.latent, bend / sigma, problems.weights * slope / sigma)
         hessian = gram(rest.X, bend / sigma) + rest.between
         mean, precision = self._prior(at.weak_sd)

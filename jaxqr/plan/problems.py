@@ -23,11 +23,17 @@ class Problems(NamedTuple):
     prior: Normal | None = None  # None is as wide as the fit needs
     scale: Scale | None = None  # None is the calibrated learning rate
     jitter: PerRow = 0.0  # it spreads tied responses over the interval that they were rounded from
+    blank_columns: PerProblem = 0  # of zeros, which only fill X out to the batch's shape
 
     def fitted(self, beta: PerColumn, effects: tuple[Numeric, ...] = ()) -> PerRow:
         """μ."""
         mu = times(self.X, beta) + self.offset
         return sum((term.times(u) for term, u in zip(self.terms, effects, strict=False)), mu)
+
+    @property
+    def columns(self) -> PerProblem:
+        """The number of coefficients."""
+        return self.X.shape[-1] - self.blank_columns
 
     @property
     def mean_weight(self) -> PerProblem:

@@ -37,7 +37,7 @@ def near_rows(problems: Problems) -> PerProblem:
 
 def crowding(problems: Problems) -> PerProblem:
     """Coefficients and effects for each row that lies beyond the quantile, roughly."""
-    unknowns = total(problems.X.any(-2)) + sum(term.count * term.values.shape[-1] for term in problems.terms)
+    unknowns = problems.columns + sum(term.count * term.values.shape[-1] for term in problems.terms)
     return unknowns / (problems.effective_rows * problems.tau * (1 - problems.tau))
 
 

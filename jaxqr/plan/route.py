@@ -27,7 +27,9 @@ def as_problem(model: Model) -> Problems:
     """What the pilot reads of a model, with its axes as they are."""
     weights = model.y.__array_namespace__().ones_like(model.y) if model.weights is None else model.weights
     prior = model.prior if isinstance(model.prior, Normal) else None
-    return Problems(model.X, model.y, weights, model.tau, model.outcome, model.offset, (), prior, model.scale, None)
+    return Problems(
+        model.X, model.y, weights, model.tau, model.outcome, model.offset, (), prior, model.scale, None, None
+    )
 
 
 def routed(model: Model, moves: str) -> Model:
@@ -39,7 +41,7 @@ def routed(model: Model, moves: str) -> Model:
         return jnp.moveaxis(jnp.asarray(leaf), -1, 0) if leaf.ndim > 1 else jnp.asarray(leaf)[:, None]
 
     problems = jax.tree.map(lanes_first, as_problem(model))
-    problems = problems._replace(tau=jnp.broadcast_to(problems.tau, (lane_count(model), 1)), offset=0.0)
+    problems = problems._replace(tau=jnp.broadcast_to(problems.tau, (lane_count(model), 1)), offset=0.0, jitter=0.0)
     with jax.default_matmul_precision("highest"):
         found = approximate(problems)
     return model.replace(pilot=Pilot(*(jnp.moveaxis(part, 0, -1) for part in found[:3])))

@@ -15,6 +15,7 @@ from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import lanes
 from jaxqr.plan.build import Plan, build
+from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.spec import Spec
 from jaxqr.terms import RandomIntercept, Term
@@ -92,7 +93,7 @@ def fit(
         found, diagnostics, thin = convergence.run_until_converged(running, design, settings)
     if paired := len(plans) > 1 and spec.stated_scale is None:
         found = pairing.across_levels(found, dataset, settings, plans)
-    chosen = [Chosen(p.restore.size, p.weak_sd, p.calibrated and p.calibrated.rate * dataset.units.size) for p in plans]
+    chosen = [_chosen(plan, dataset) for plan in plans]
     result = Fit(design, settings, found, thin, chosen, None if paired else diagnostics, dataset)
 
     calibrated = [plan.calibrated for plan in plans if plan.calibrated]
@@ -100,6 +101,11 @@ def fit(
     doubts.about_fit(design, dataset, settings.levels, result._means, calibrated)
     doubts.about_prior(design, dataset, settings, calibrated)
     return result
+
+
+def _chosen(plan: Plan, dataset: Dataset) -> Chosen:
+    unit, rate = plan.restore.size, plan.calibrated and plan.calibrated.rate * dataset.units.size
+    return Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms])
 
 
 def _refuse_unsettled(design: Design, plans: list[Plan]) -> None:

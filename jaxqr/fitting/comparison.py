@@ -1,6 +1,7 @@
 """Comparing models at each level, by leave-one-out density or by K-fold pinball loss."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,13 @@ class Pointwise(NamedTuple):
     more: dict[str, Any]
 
 
+def log_likelihood(dataset: Dataset, tau: float, mu: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
+    """Each row's working log density, along the last axis."""
+    outcome, weights = dataset.outcome, _weights(dataset)
+    constant = np.log(tau * (1 - tau) * weights / sigma) if outcome.known_scale is None else 0
+    return np.asarray(constant - outcome.loss(dataset.y, mu, tau) * weights / sigma)
+
+
 def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Sequence[float | None]) -> Pointwise:
     """Each row's log density, had it been left out. A calibrated level is scored at a fitted Laplace scale."""
     import arviz_stats
@@ -35,11 +43,7 @@ def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Seq
     for t, (tau, rate) in enumerate(zip(levels, rates, strict=True)):
         at_level = {name: values[:, :, t] for name, values in draws.items()}
         mu, sigma = dataset.fitted(at_level), at_level["sigma"][..., None] if rate is None else rate
-
-        def log_density(mu: np.ndarray, sigma: np.ndarray | float, tau: float = tau) -> np.ndarray:
-            constant = np.log(tau * (1 - tau) * weights / sigma) if outcome.known_scale is None else 0
-            return np.asarray(constant - outcome.loss(y, mu, tau) * weights / sigma)
-
+        log_density = functools.partial(log_likelihood, dataset, tau)
         groups = {
             "posterior": ("beta", "term", at_level["beta"]),
             "log_likelihood": ("y", "row", log_density(mu, sigma)),

@@ -1,6 +1,7 @@
 """The arguments of `fit` that define the posterior and the chains."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,3 +27,4 @@ class Chosen(NamedTuple):
     unit: float  # of y, for a shrinkage prior
     weak_sd: float  # of the default prior, in working units
     rate: float | None  # σ*, in the units of y; None for a textbook posterior
+    term_scales: Sequence[float] = ()  # of the prior on each term's sd, in the units of y

@@ -12,7 +12,7 @@ from jaxqr import checks
 from jaxqr.core.axes import Draws
 from jaxqr.data.design import Design
 from jaxqr.diagnostics import TAILS, diagnose
-from jaxqr.fitting import classical, comparison, inputs, intervals, plots, storage
+from jaxqr.fitting import classical, comparison, inputs, intervals, plots, prior_checks, storage
 from jaxqr.fitting.fitted import Fitted
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
@@ -54,6 +54,28 @@ class Fit(Fitted):
     def posterior(self) -> "xarray.Dataset":
         """The draws in the data's units, in ArviZ's layout."""
         return storage.dataset(self.design, self.settings, self._draws)
+
+    @functools.cached_property
+    def prior(self) -> "xarray.Dataset":
+        """Independent draws from the prior, laid out like `posterior`. A coefficient with a flat prior is NaN."""
+        draws = prior_checks.by_level([self._prior_at(t).simulate() for t in range(len(self.levels))])
+        return storage.dataset(self.design, self.settings, draws)
+
+    @functools.cached_property
+    def log_prior(self) -> "xarray.Dataset":
+        """Each variable's joint log prior density at each posterior draw. That of effects is given their sd."""
+        densities = prior_checks.by_level([self._prior_at(t).log_densities() for t in range(len(self.levels))])
+        layout = self.posterior["sigma"]
+        return self.posterior[[]].assign({name: layout.copy(data=values) for name, values in densities.items()})
+
+    def to_arviz(self, tau: float | None = None) -> "xarray.DataTree":
+        """One level's posterior, prior, log prior, log likelihood and response, for ArviZ's checks."""
+        if tau is None and len(self.levels) > 1:
+            raise ValueError(
+                f"ArviZ would take all levels for one model: give tau, one of {checks.listed(self.levels)}"
+            )
+        t = 0 if tau is None else self._level(tau)
+        return prior_checks.tree(self._prior_at(t), self.posterior.isel(tau=t, drop=True))
 
     def summary(self, level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
         """Estimates, intervals and diagnostics. `interval="posterior"` gives the draws' own quantiles."""
@@ -184,6 +206,12 @@ class Fit(Fitted):
     @functools.cached_property
     def _sandwich(self) -> intervals.OfSandwich:
         return intervals.OfSandwich(self._draws, self._dataset, self.levels)
+
+    def _prior_at(self, t: int) -> prior_checks.LevelPrior:
+        draws = {name: values[:, :, t] for name, values in self._draws.items()}
+        return prior_checks.LevelPrior(
+            self._dataset, self.settings, t, self._chosen[t] if self._chosen else None, draws
+        )
 
     def _pointwise(self, method: str, folds: int = 10) -> comparison.Pointwise:
         if method == "loo":

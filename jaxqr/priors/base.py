@@ -46,6 +46,14 @@ class Prior(Pytree):
         """Redraw `hyper`, move the block's coefficients, and return the new `hyper`."""
         raise NotImplementedError
 
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        """Independent draws, as (draws, slopes). It is optional: only `Fit.prior` needs it."""
+        raise NotImplementedError
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        """The log density of each row of slopes, with `hyper` integrated out. Only `Fit.log_prior` needs it."""
+        raise NotImplementedError
+
 
 class ScaleMixture(Prior):
     """A prior under which β_j ~ N(0, s_j) given latent variances. Define `precision`."""

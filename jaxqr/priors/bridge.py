@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from jaxqr.core.block import Block
 from jaxqr.core.noise import Noise, Shape
@@ -11,6 +12,7 @@ from jaxqr.core.products import total
 from jaxqr.core.pytree import static
 from jaxqr.core.variates import any_gamma, gamma, gig
 from jaxqr.priors.base import Marginal, Number, require
+from jaxqr.priors.hyperpriors import log_gamma_mean
 from jaxqr.priors.lasso import laplace_variances
 
 
@@ -55,6 +57,16 @@ class Bridge(Marginal):
         m = gig(rng, 2 * lam * self._power(beta), jnp.full_like(lam, 0.5))
         block.draw(1 / laplace_variances(rng, beta, (lam**2 / m) ** 2))
         return lam
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        lam = rng.gamma(self.shape, 1 / self.rate, (draws, 1))
+        power = rng.gamma(1 / self.exponent, size=(draws, slopes)) / lam
+        return rng.choice([-1, 1], power.shape) * power ** (1 / self.exponent)
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        count, powers = beta.shape[1], np.sum(np.abs(beta) ** self.exponent, 1)
+        log_area = np.log(2) + special.gammaln(1 + 1 / self.exponent)
+        return log_gamma_mean(count / self.exponent, powers, self.shape, self.rate) - count * log_area
 
     def _power(self, beta: Array) -> Array:
         return jnp.sqrt(jnp.abs(beta)) if self.mixture else jnp.abs(beta) ** self.exponent

@@ -3,13 +3,16 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr
+from scipy import special
 
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import total
 from jaxqr.core.variates import gamma
 from jaxqr.priors.base import Number, ScaleMixture, require
+from jaxqr.priors.hyperpriors import log_gamma_density, log_integral
 from jaxqr.priors.lasso import Lasso, laplace_variances
 
 Hyper = tuple[Array, Array]
@@ -43,3 +46,25 @@ class ElasticNet(ScaleMixture):
         s = laplace_variances(rng, beta, e2)
         e2 = gamma(rng, self.shape + count, self.rate + total(s) / 2 + squares / (4 * u), e2)
         return (e2, u), 1 / s + e2 / (2 * u)
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        """Given e and u, |β| is the excess of a normal variable over a cut."""
+        e, cut = (
+            np.sqrt(rng.gamma(self.shape, 1 / self.rate, (draws, 1))),
+            np.sqrt(2 * rng.exponential(size=(draws, 1))),
+        )
+        beyond = -special.ndtri_exp(special.log_ndtr(-cut) - rng.exponential(size=(draws, slopes)))
+        return rng.choice([-1, 1], beyond.shape) * (beyond - cut) * cut / e
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        count, size, squares = beta.shape[1], np.abs(beta).sum(1), np.sum(beta**2, 1)
+
+        def with_u(u: np.ndarray) -> np.ndarray:
+            def with_e(e: np.ndarray) -> np.ndarray:
+                hyperprior = np.log(2 * e) + log_gamma_density(e**2, self.shape, self.rate)
+                return count * np.log(e) - e * size - e**2 * squares / (4 * u) + hyperprior
+
+            area = 2 * np.sqrt(np.pi * u) * special.erfcx(np.sqrt(u))
+            return log_integral(with_e, size.shape) - count * np.log(area) - u
+
+        return log_integral(with_u, size.shape)

@@ -1,12 +1,14 @@
 """The lasso and the adaptive lasso."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import total
 from jaxqr.core.variates import gamma, gig
 from jaxqr.priors.base import Number, ScaleMixture, require
+from jaxqr.priors.hyperpriors import log_gamma_density, log_integral
 
 
 def laplace_variances(rng: Noise, beta: Array, e2: Array) -> Array:
@@ -30,6 +32,17 @@ class Lasso(ScaleMixture):
         s = laplace_variances(rng, beta, hyper)
         return gamma(rng, self.shape + len(beta), self.rate + total(s) / 2, hyper), 1 / s
 
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        return rng.laplace(size=(draws, slopes)) / np.sqrt(rng.gamma(self.shape, 1 / self.rate, (draws, 1)))
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        count, size = beta.shape[1], np.abs(beta).sum(1)
+
+        def jointly(e: np.ndarray) -> np.ndarray:
+            return count * np.log(e / 2) - e * size + np.log(2 * e) + log_gamma_density(e**2, self.shape, self.rate)
+
+        return log_integral(jointly, size.shape)
+
 
 class AdaptiveLasso(Lasso):
     """The lasso with an e_j² ~ Gamma(shape, rate) for each slope."""
@@ -43,3 +56,9 @@ class AdaptiveLasso(Lasso):
     def precision(self, rng: Noise, hyper: Array, beta: Array) -> tuple[Array, Array]:
         s = laplace_variances(rng, beta, hyper)
         return gamma(rng, self.shape + 1, self.rate + s / 2, hyper), 1 / s
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        return super().simulate(rng, draws * slopes, 1).reshape(draws, slopes)
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        return np.sum([Lasso.log_marginal(self, slope[:, None]) for slope in beta.T], 0)

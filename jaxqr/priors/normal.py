@@ -52,3 +52,9 @@ class Normal(Prior):
     def update(self, rng: Noise, hyper: object, block: Block) -> object:
         block.draw(1 / self.sd**2, self.mean, constant=True)
         return hyper
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        return rng.normal(self.mean, self.sd, (draws, slopes))
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        return -np.sum(((beta - self.mean) / self.sd) ** 2 / 2 + np.log(self.sd * np.sqrt(2 * np.pi)), 1)

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxqr.core.block import Block
@@ -11,6 +12,7 @@ from jaxqr.core.products import once, total
 from jaxqr.core.pytree import static
 from jaxqr.core.variates import any_gamma, gamma, normal_outside
 from jaxqr.priors.base import Marginal, Number, require
+from jaxqr.priors.hyperpriors import log_gamma_mean
 from jaxqr.priors.lasso import laplace_variances
 
 SAMPLERS = ("marginal", "uniform", "normal")
@@ -59,6 +61,13 @@ class ReciprocalLasso(Marginal):
         if len(block.slopes) <= MOST_JOINT:
             self.joint_step(rng, lam, block)
         return self.stretch_step(rng, lam, block)
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        return rng.gamma(self.shape, 1 / self.rate, (draws, 1)) / rng.laplace(size=(draws, slopes))
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        inverses = np.sum(1 / np.abs(beta), 1)
+        return log_gamma_mean(beta.shape[1], inverses, self.shape, self.rate) - np.log(2 * beta**2).sum(1)
 
     def mixture_step(self, rng: Noise, lam: Array, block: Block) -> None:
         """The paper's step: draw the mixture's variables, then each slope. It leaves a slope whose λ is NaN."""
@@ -154,6 +163,12 @@ class ReciprocalAdaptiveLasso(ReciprocalLasso):
     def draw(self, rng: Noise, shape: Shape, hyper: Array) -> Array:
         size = 1 / (self.rate * jnp.expm1(rng.exponential(shape) / self.shape))
         return jnp.where(size > 0, rng.sign(shape) * size, jnp.nan)
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        return super().simulate(rng, draws * slopes, 1).reshape(draws, slopes)
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        return super().log_marginal(beta.reshape(-1, 1)).reshape(beta.shape).sum(1)
 
 
 def _least_rate(like: Array) -> float:

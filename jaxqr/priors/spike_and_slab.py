@@ -2,13 +2,16 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from scipy import special
 
 from jaxqr.core.block import Block
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import total
 from jaxqr.core.variates import any_gamma
 from jaxqr.priors.base import Number, Prior, require
+from jaxqr.priors.hyperpriors import log_gamma_mean
 
 SPIKE = 1e30  # a precision that holds a slope at zero, within rounding, while the others move
 Hyper = tuple[Array, Array]
@@ -55,3 +58,14 @@ class SpikeAndSlab(Prior):
             block.draw(jnp.where(excluded, SPIKE, t))
             block.zero(excluded)
         return log_odds, t
+
+    def simulate(self, rng: np.random.Generator, draws: int, slopes: int) -> np.ndarray:
+        share, t = rng.beta(self.a, self.b, (draws, 1)), rng.gamma(self.shape, 1 / self.rate, (draws, 1))
+        return np.where(rng.uniform(size=(draws, slopes)) < share, rng.normal(size=(draws, slopes)) / np.sqrt(t), 0)
+
+    def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        """The probability of the pattern of zeros, times the density of the other slopes."""
+        included = np.count_nonzero(beta, 1)
+        pattern = special.betaln(self.a + included, self.b + beta.shape[1] - included) - special.betaln(self.a, self.b)
+        slab = log_gamma_mean(included / 2, np.sum(beta**2, 1) / 2, self.shape, self.rate)
+        return pattern + slab - included * np.log(2 * np.pi) / 2

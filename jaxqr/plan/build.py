@@ -141,7 +141,7 @@ def _stretched_loss(plan: Plan, spec: Spec, dataset: Dataset, chosen: Coordinate
     assert found is not None
     offset = np.zeros(len(model.y)) if model.offset is None else model.offset
     if dataset.basis.defect or too_wide(dataset) or (spec.shrinks and found.crowding > MOST_CROWDING):
-        centre = np.linalg.solve(white.inverse @ chosen.matrix + np.diag(~chosen.X.any(0)), found.centre / factor)
+        centre = chosen.inverse @ white.matrix @ found.centre / factor
         sd = np.sqrt(np.diag(found.independent).min()) / factor / np.maximum(np.abs(chosen.X).max(0), 1)
         model = model.replace(scale=model.scale.replace(scale=found.rate / factor), offset=offset)
         return plan._replace(model=model, start=Pilot(centre, np.diag(sd**-2), np.diag(sd)))

@@ -19,8 +19,8 @@ def stated_normal(dataset: Dataset, prior: Normal, weak_sd: float) -> tuple[np.n
     mean = dataset.units.coefficients(np.zeros(columns), basis.white.matrix)
     sd = weak_sd * dataset.units.size * np.linalg.norm(basis.white.matrix, axis=1)
     sd[basis.constant] = sd.min(where=sd > 0, initial=1.0) * np.finfo(float).eps  # the data say nothing: leave it out
-    for name, pair in prior.mean.items():
-        some = checks.columns("prior: each name", name, dataset.positions)
+    named = [(checks.columns("prior: each name", name, dataset.positions), pair) for name, pair in prior.mean.items()]
+    for some, pair in sorted(named, key=lambda item: -len(item[0])):  # a column's own name overrides its factor's
         mean[some], sd[some] = pair
     return mean, sd
 

@@ -1,5 +1,7 @@
 """The normal prior."""
 
+import math
+import numbers
 from collections.abc import Mapping
 
 import numpy as np
@@ -17,6 +19,7 @@ class Normal(Prior):
     """β_j ~ N(mean, sd²) in the data's units, intercept included. Each is a number or one per term.
 
     `Normal({"income": (0.5, 0.02)})` gives means and sds by name, and other terms keep the weak default.
+    A factor's name stands for each of its columns that is not named itself.
     A bare `Normal()` is that weak default when `fit` calibrates the scale, and N(0, 10²) otherwise.
     """
 
@@ -24,17 +27,15 @@ class Normal(Prior):
     sd: Number = _Unstated(10.0)
 
     def __post_init__(self) -> None:
-        if not self.by_name:
-            require(self, "mean", positive=False, per_term=True)
-            require(self, "sd", per_term=True)
+        if self.by_name:
+            if not np.array_equal(self.sd, Normal.sd):
+                raise ValueError("Normal: with terms by name, give each sd beside its mean")
+            object.__setattr__(self, "mean", {name: _mean_and_sd(name, pair) for name, pair in self.mean.items()})
             return
-        for name, pair in self.mean.items():
-            values = np.asarray(pair)
-            if values.shape != (2,) or values.dtype.kind not in "iuf" or not np.isfinite(values).all() or pair[1] <= 0:
-                raise ValueError(f"Normal: {name!r} needs a finite mean and a positive sd, not {pair!r}")
-        if self.sd != Normal.sd:
-            raise ValueError("Normal: with terms by name, give each sd beside its mean")
-        object.__setattr__(self, "mean", {name: tuple(map(float, pair)) for name, pair in self.mean.items()})
+        if any(isinstance(key, str) for value in (self.mean, self.sd) for key in getattr(value, "keys", list)()):
+            raise TypeError("Normal: to state a prior by name, give one dict such as {'income': (mean, sd)}")
+        require(self, "mean", positive=False, per_term=True)
+        require(self, "sd", per_term=True)
 
     @property
     def by_name(self) -> bool:
@@ -58,3 +59,12 @@ class Normal(Prior):
 
     def log_marginal(self, beta: np.ndarray) -> np.ndarray:
         return -np.sum(((beta - self.mean) / self.sd) ** 2 / 2 + np.log(self.sd * np.sqrt(2 * np.pi)), 1)
+
+
+def _mean_and_sd(name: object, pair: Number) -> tuple[float, float]:
+    if not isinstance(name, str):
+        raise TypeError(f"Normal: each key must be the name of one term, not {name!r}")
+    values = np.array(pair, object).ravel().tolist()
+    if len(values) != 2 or not all(isinstance(v, numbers.Real) and math.isfinite(v) for v in values) or values[1] <= 0:
+        raise ValueError(f"Normal: {name!r} needs a finite mean and a positive sd, not {pair!r}")
+    return float(values[0]), float(values[1])

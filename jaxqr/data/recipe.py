@@ -74,6 +74,8 @@ def _restore(
         parsed = formulas.parse(header["formula"], header["dot"], taken)
     binder = Binder(list(frame), None, given, None if trust else "if you trust the file, load it with trust=True")
     nodes = {factor: binder.bind(factor) for factor in parsed.factors}
+    if parsed.grammar == 1:
+        nodes = {factor: format1.as_computed(node) for factor, node in nodes.items()}
     try:
         design = assemble(parsed, nodes, frame, header["roles"], stored, frame.index)
     except ValueError as error:

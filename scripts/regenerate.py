@@ -1,6 +1,6 @@
 """Compute the committed results and pictures again: `python scripts/regenerate.py [NAME ...]`.
 
-A name is a bundled study, "coverage", "pictures" or "benchmarks". The default is all of them.
+A name is a bundled study, "pictures" or "benchmarks". The default is all of them.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ import jaxqr
 from jaxqr.studies.study import bundled
 
 ROOT = Path(__file__).resolve().parents[1]
+FEW_TERMS, FEW_ROWS = 5, 500  # a summary beyond both loses its figures for single terms, to keep the repository small
 # The papers' figures: (methods, error law, level).
 TRACES = {
     "sparse": [(["BrALqr.U", "BrALqr.N"], "normal", tau) for tau in (0.1, 0.5)],
@@ -28,7 +29,7 @@ def study(name, work):
     kept.mkdir(parents=True, exist_ok=True)
     shutil.copy(work / "tables.md", kept)
     summary = results.summary
-    if summary["term"].nunique() > 5:  # keep the repository small
+    if summary["term"].nunique() > FEW_TERMS and len(summary) > FEW_ROWS:
         summary = summary[summary["term"] == ""]
     summary.to_csv(kept / "summary.csv", index=False, float_format="%.4g")
     for methods, error, tau in TRACES.get(name, []):
@@ -44,12 +45,11 @@ def pictures(work):
 
 
 def main():
-    scripts = {"coverage": ["coverage_study.py"], "benchmarks": ["benchmarks", "--docs"]}
-    for name in sys.argv[1:] or [*bundled(), "pictures", *scripts]:
+    for name in sys.argv[1:] or [*bundled(), "pictures", "benchmarks"]:
         began = time.perf_counter()
         with tempfile.TemporaryDirectory() as work:
-            if name in scripts:
-                subprocess.run([sys.executable, *scripts[name]], cwd=ROOT / "scripts", check=True)
+            if name == "benchmarks":
+                subprocess.run([sys.executable, "benchmarks", "--docs"], cwd=ROOT / "scripts", check=True)
             elif name == "pictures":
                 pictures(Path(work))
             else:

@@ -55,7 +55,9 @@ def test_two_new_terms_find_their_effects(with_terms):
     assert slopes.index.tolist() == [f"g{k:02}" for k in range(GROUPS)]
     assert ((slopes["lower"] < SLOPES) & (slopes["upper"] > SLOPES)).all()
     np.testing.assert_allclose(slopes["estimate"] + with_terms.coef.loc["x", 0.5], 3 + SLOPES, atol=0.3)
-    np.testing.assert_allclose(with_terms.group_effects(term="waves").loc[0.5, "estimate"], [0, 4, 0, 0, 0, 0], atol=0.6)
+    np.testing.assert_allclose(
+        with_terms.group_effects(term="waves").loc[0.5, "estimate"], [0, 4, 0, 0, 0, 0], atol=0.6
+    )
     # The mean slope is known only as well as the mean of the groups' slopes.
     assert with_terms.summary().loc[(0.5, "x"), "se"] == pytest.approx(SLOPE_SD / GROUPS**0.5, rel=0.25)
     assert "6 waves effects" in repr(with_terms)

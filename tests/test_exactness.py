@@ -1,6 +1,7 @@
 """Every sampler against quadrature and a joint-distribution test, and proof that these checks can fail."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import oracles
 import pytest
 from oracles import PRIORS, Z_LIMIT, check, worst_z
-from samples import mostly_slow
+from samples import frame, mostly_slow
 
 import jaxqr
 from jaxqr import outcomes, priors
@@ -16,11 +17,12 @@ from jaxqr.core.pytree import one_lane
 from jaxqr.core.variates import normal_outside
 from jaxqr.kernels import sweep as kernel
 from jaxqr.kernels.effects import Effects
-from jaxqr.kernels.model import Model
+from jaxqr.kernels.model import Model, Pilot
+from jaxqr.sampling import Draws
 from jaxqr.studies.measures import OK
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
-from jaxqr.terms import RandomIntercept
+from jaxqr.terms import Term
 from jaxqr.terms.base import Columns
 
 SCALE = priors.InverseGamma(2.0, 1.0)
@@ -50,25 +52,45 @@ def quadrature_z(name, prior=None, **options):
     return worst_z(oracles.chain_features(chains(prior or PRIORS[name], scale=SCALE, **options)), exact(name))
 
 
-def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lanes=8192, dtype="float64"):
+def with_terms(model, shapes, rng, lanes):
+    """A term for each (labels, effects of a label), its effects drawn from the prior, and its dense columns."""
+    rows, terms, effects, dense = len(model.y), [], [], []
+    for (labels, size), scale in zip(shapes, (1.0, 0.4, 0.7), strict=False):
+        index, values = rng.permutation(rows) % labels, rng.normal(0.7, 0.6, (rows, size))
+        sd = scale * np.abs(rng.standard_cauchy(lanes))
+        terms.append(Columns(index[:, None], values[..., None], np.full(1, scale), labels, Term))
+        effects.append(Effects(sd * rng.normal(size=(labels, size, lanes)), sd**-2))
+        dense.append((np.eye(labels)[index][:, :, None] * values[:, None]).reshape(rows, -1))
+    return model.replace(terms=tuple(terms)), tuple(effects), dense
+
+
+def with_a_pilot(model):
+    """One that ignores y, and so is poor. Any pilot must do."""
+    X = model.X[..., 0]
+    hessian = TAU * (1 - TAU) * X.T @ X
+    root = np.linalg.cholesky(np.linalg.inv(hessian + np.eye(len(hessian))))
+    return model.replace(pilot=one_lane(Pilot(np.zeros(len(root)), hessian, root), float))
+
+
+def geweke_z(
+    name, prior=None, rows=12, outcome=None, terms=(), offset=False, marginal=False, columns=10, lanes=8192, dtype="float64"
+):
     """Start from the prior, then alternate new data with a sweep. The prior must remain the law."""
     rng = np.random.default_rng(2)
     beta, hyper = oracles.prior_draw(PRIORS[name], rng, (columns, lanes))
     sigma = np.ones(lanes) if outcome else 1 / rng.gamma(6, 1 / 5, lanes)
-    design, index = 0.7 * rng.normal(size=(rows, columns)), np.arange(rows) % max(groups, 1)
+    design, shift = 0.7 * rng.normal(size=(rows, columns)), np.linspace(-2, 4, rows) * offset
     scale = priors.scale.Fixed(1.0) if outcome else priors.InverseGamma(6.0, 5.0)
     model = Model(design, np.zeros(rows), TAU, prior or PRIORS[name], scale, outcome or outcomes.Continuous())
-    model, effects = one_lane(model.replace(joint=rows > columns), float), ()
-    if groups:
-        sd = np.abs(rng.standard_cauchy(lanes))
-        effects = (Effects(sd * rng.normal(size=(groups, 1, lanes)), sd**-2),)
-        model = model.replace(
-            terms=(Columns(index[:, None], np.ones((rows, 1, 1)), np.ones(1), groups, RandomIntercept),)
-        )
+    model = one_lane(model.replace(joint=rows > columns, offset=shift if offset else None), float)
+    model, effects, dense = with_terms(with_a_pilot(model) if marginal else model, terms, rng, lanes)
     seed = rng.integers(2**32, size=(2, lanes), dtype=np.uint32)
 
+    def parts(state):
+        return [design @ state.beta, *(Z @ u.flat for Z, u in zip(dense, state.effects, strict=True))]
+
     def mean(state):
-        return design @ state.beta + (state.effects[0].flat[index] if groups else 0)
+        return sum(parts(state)) + shift[:, None]
 
     def statistics(state, y):
         size = jnp.abs(state.beta) / (1 + jnp.abs(state.beta))
@@ -76,13 +98,20 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
         values = [jnp.tanh(state.beta).mean(0), size.mean(0), (size**2).mean(0), size[0] * size[-1]]
         values += [jnp.tanh(residual).mean(0), jnp.tanh(residual**2 / 9).mean(0)]
         values += [] if outcome else [jnp.log(state.sigma)]
-        values += [jnp.log(state.effects[0].precision), jnp.tanh(state.effects[0].flat ** 2).mean(0)] if groups else []
+        for u in state.effects:
+            white = u.values * u.precision**0.5
+            values += [jnp.log(u.precision), jnp.tanh(u.flat**2).mean(0), (white[:, 0] * white[:, -1]).mean(0)]
+        values += [jnp.tanh(first * second).mean(0) for first, second in itertools.combinations(parts(state), 2)]
         return jnp.stack(values)
+
+    @jax.jit
+    def step(y, state):
+        given = model.replace(y=y)
+        return kernel.sweep(given, seed, state._replace(tuning=kernel.init(given, seed, state.beta).tuning))
 
     with jax.enable_x64(dtype == "float64"):
         model = jax.device_put(model)
         state = kernel.State(beta, sigma, hyper, effects, None, np.zeros(lanes, np.int32), np.uint32(0))
-        step = jax.jit(lambda y, state: kernel.sweep(model.replace(y=y), seed, state))
         statistics = jax.jit(statistics)
         for turn in range(25):
             errors = rng.exponential(size=(rows, lanes)) / TAU - rng.exponential(size=(rows, lanes)) / (1 - TAU)
@@ -90,7 +119,7 @@ def geweke_z(name, prior=None, rows=12, outcome=None, groups=0, columns=10, lane
             y = 1.0 * (y > 0) if outcome else y
             if turn == 0:
                 before = statistics(state, y)
-            state = step(y, state)
+            state = step(y, state)._replace(tuning=None)
         assert state.beta.dtype == dtype
         assert np.mean(np.asarray(state.beta) != beta.astype(dtype)) > 0.6
         return worst_z(np.asarray(statistics(state, y) - before))
@@ -115,19 +144,27 @@ def test_joint_distribution(name):
     assert geweke_z(name) < Z_LIMIT
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("lasso", {"rows": 6}),
-        ("normal", {"rows": 6}),
-        ("normal", {"rows": 40, "columns": 34, "lanes": 1024}),
-        ("normal", {"groups": 4}),
-        ("adaptive_marginal", {"groups": 4}),
-        ("lasso", {"outcome": outcomes.Binary()}),
-        ("normal", {"outcome": outcomes.Binary(), "groups": 4}),
-    ],
-    ids=["wide", "wide normal", "many columns", "groups", "groups by slope", "binary", "binary groups"],
-)
+@pytest.mark.parametrize("name", mostly_slow(PRIORS, "normal", "lasso", "bridge"))
+def test_joint_distribution_of_marginal_moves(name):
+    assert geweke_z(name, marginal=True, columns=3, offset=True) < Z_LIMIT
+
+
+GROUPS, BINARY = [(4, 1)], outcomes.Binary()
+OTHER_MODELS = {
+    "wide": ("lasso", {"rows": 6}),
+    "wide normal": ("normal", {"rows": 6}),
+    "many columns": ("normal", {"rows": 40, "columns": 34, "lanes": 1024}),
+    "groups": ("normal", {"terms": GROUPS}),
+    "groups by slope": ("adaptive_marginal", {"terms": GROUPS}),
+    "a term of several columns": ("normal", {"terms": [(3, 2)], "columns": 3}),
+    "three terms and an offset": ("lasso", {"terms": [(4, 1), (1, 3), (3, 1)], "columns": 3, "offset": True}),
+    "binary": ("lasso", {"outcome": BINARY, "offset": True}),
+    "binary groups": ("normal", {"outcome": BINARY, "terms": GROUPS}),
+    "binary marginal": ("normal", {"outcome": BINARY, "marginal": True, "columns": 3}),
+}
+
+
+@pytest.mark.parametrize(("name", "options"), OTHER_MODELS.values(), ids=OTHER_MODELS)
 def test_joint_distribution_of_other_models(name, options):
     assert geweke_z(name, **options) < Z_LIMIT
 
@@ -160,6 +197,27 @@ def test_binary_matches_quadrature(moves):
     exact = oracles.exact_features(oracles.grid_mass(prior), -oracles.summed(minus_log_probability, X))
     draws = chains(prior, y=1.0 * (Y > 0), outcome=outcomes.Binary(), moves=moves)
     assert worst_z(oracles.chain_features(draws, sigma=False), exact) < Z_LIMIT
+
+
+@pytest.mark.parametrize(("moves", "lower"), mostly_slow([("gibbs", None), ("marginal", 40.0)], ("marginal", 40.0)))
+def test_a_fit_with_an_offset_matches_quadrature(moves, lower):
+    """From formula to restored draws, with a response that is 50 times that of the grid."""
+    offset, prior = np.linspace(-1, 4, len(Y)), PRIORS["normal"]
+    limit = -np.inf if lower is None else lower / 50
+    y = np.maximum(Y + offset, limit)
+    fit = jaxqr.fit(
+        "y ~ 0 + x0 + x1 + offset(o)",
+        frame(X, 50 * y).assign(o=50 * offset),
+        TAU,
+        prior=priors.Normal(50 * prior.mean, 50 * prior.sd),
+        scale=priors.InverseGamma(SCALE.a, 50 * SCALE.b),
+        outcome=lower and outcomes.Censored(lower),
+        moves=moves,
+        chains=64,
+    )
+    draws = Draws(*(fit.posterior[name].to_numpy()[:, :, 0] / 50 for name in ("beta", "sigma")))
+    loss = oracles.summed(lambda i, mu: check(y[i] - np.maximum(mu + offset[i], limit), TAU), X)
+    assert worst_z(oracles.chain_features(draws), expected(oracles.grid_mass(prior), loss)) < Z_LIMIT
 
 
 def test_the_wide_draw_with_flat_coefficients_matches_the_square_one():

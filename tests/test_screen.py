@@ -1,0 +1,69 @@
+"""The screened loss and its gradient against plain sums over all rows, for each way in which they are computed."""
+
+import jax
+import numpy as np
+import pytest
+from oracles import check
+from samples import frame
+
+from jaxqr import outcomes, priors, runner
+from jaxqr.data import design
+from jaxqr.fitting import inputs
+from jaxqr.kernels.loss import gradient, loss
+from jaxqr.plan import build, lanes
+from jaxqr.spec import Spec
+
+LEVELS, CHAINS, LIMIT = [0.3, 0.6], 3, -1.0
+CASES = {
+    "narrow": (3000, 3, Spec()),
+    "middling": (3000, 12, Spec(priors.Lasso())),
+    "wide": (9000, 40, Spec(priors.Lasso())),
+    "wide and censored": (30_000, 10, Spec(scale=0.3, outcome=outcomes.Censored(LIMIT))),
+}
+
+
+@pytest.fixture(params=CASES)
+def model(request, x64):
+    """Two levels in one batch, with weights and an offset."""
+    (rows, columns, spec), rng = CASES[request.param], np.random.default_rng(0)
+    X, (offset, errors) = rng.standard_t(5, (rows, columns)), rng.normal(size=(2, rows))
+    y = spec.outcome.quantile(1 + X[:, 0] + offset + errors)
+    data = frame(X, y).assign(o=offset, w=rng.uniform(0.2, 2, rows))
+    dataset = inputs.dataset(design.build("y ~ . - o + offset(o)", data, weights="w"), spec.outcome)
+    plans = build.build(spec, [dataset] * 2, LEVELS)
+    [(model, _)] = lanes.batches(plans, CHAINS, 2, 0, np.zeros((2, columns + 1, CHAINS)))
+    assert model.screen.near.y.shape[-1] < 0.6 * rows
+    return model
+
+
+def plain(model, beta):
+    mu = np.einsum("npl,pl->nl", model.X, beta) + model.offset
+    limit = getattr(model.outcome, "lower", -np.inf)
+    slopes = model.weights * ((model.y < mu) - model.tau) * (mu > limit)
+    losses = model.weights * check(model.y - np.maximum(mu, limit), model.tau)
+    return losses.sum(0), np.einsum("npl,nl->pl", model.X, slopes)
+
+
+def hardest_directions(model):
+    """Of length one in the screen's metric, and aimed at rows whose loss bends just beyond it."""
+    residuals = model.y - model.offset - np.einsum("npl,pl->nl", model.X, model.pilot.centre)
+    X, aims = np.broadcast_to(model.X, (*model.X.shape[:2], 2 * CHAINS)), []
+    for lane in range(2 * CHAINS):
+        towards = np.linalg.solve(model.screen.metric[..., lane], X[..., lane].T).T
+        lengths = np.sqrt((towards * X[..., lane]).sum(1)) + 1e-99
+        distances = np.abs(residuals[:, lane]) / lengths
+        row = np.where(distances > 1 - 1e-9, distances, np.inf).argsort()[lane % CHAINS]
+        aims.append(towards[row] / lengths[row] * np.sign(residuals[row, lane]))
+    return np.transpose(aims)
+
+
+def test_the_screen_is_exact_inside_and_outside(model):
+    both, aims = jax.jit(lambda model, beta: (loss(model, beta), gradient(model, beta))), hardest_directions(model)
+    one_far = np.where(np.arange(2 * CHAINS) == 4, 3, 0.99)
+    for radius in 0.02, 0.99, 1.1, 4, one_far:
+        beta = model.pilot.centre + radius * aims
+        (found, slope), (wanted, wanted_slope) = runner.call(both, model, beta), plain(model, beta)
+        np.testing.assert_allclose(found, wanted, rtol=1e-12)
+        steers = radius**2 <= model.screen.core  # there the gradient need only be close
+        gap = np.linalg.norm(slope - wanted_slope, axis=0) / np.linalg.norm(wanted_slope, axis=0)
+        assert (gap < np.where(steers, 0.05, 1e-9)).all(), (radius, gap)

@@ -124,7 +124,8 @@ def _model(
     if checks.count("unshrunk", unshrunk, least=0) >= X.shape[1]:
         raise ValueError(f"unshrunk must be less than the {X.shape[1]} columns of X")
     dtype = jnp.result_type(X, y, float)
-    model: Model = one_lane(as_given(spec, X, y, tau, weights=weights, flat_columns=unshrunk), dtype)
+    given = as_given(spec, X, spec.outcome.linearised(y), tau, weights=weights, flat_columns=unshrunk)
+    model: Model = one_lane(given, dtype)
     if group is None:
         return model
     term = Columns(None, np.ones((len(y), 1)), group_scale, checks.count("groups", groups, least=2), RandomIntercept)

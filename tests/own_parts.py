@@ -40,30 +40,15 @@ class RandomSlope(terms.Term):
 
 
 class Discounted(outcomes.Continuous):
-    """Only half of any excess over `threshold` is recorded. The loss is that of the response with this undone."""
+    """Only half of any excess over `threshold` is recorded."""
 
     threshold: float = 0.0
 
     def quantile(self, mu):
         return mu - (mu - self.threshold).clip(0) / 2
 
-    def restored(self, y):
+    def linearised(self, y):
         return y + (y - self.threshold).clip(0)
-
-    def loss(self, y, mu, tau):
-        return outcomes.check_loss(self.restored(y) - mu, tau)
-
-    def slope(self, y, mu, tau):
-        return super().slope(self.restored(y), mu, tau)
-
-    def smoothed(self, y, mu, tau, width):
-        return super().smoothed(self.restored(y), mu, tau, width)
-
-    def margin(self, y, mu):
-        return super().margin(self.restored(y), mu)
-
-    def residual(self, rng, y, mu, tau):
-        return self.restored(y) - mu
 
 
 terms.register(Waves)

@@ -78,7 +78,7 @@ def test_a_new_label_adds_the_spread_of_its_own_row(with_terms):
     """An unknown slope says nothing at x = 0, and much at x = 3."""
     new = pd.DataFrame({"t": 12.5, "x": [0.0, 3.0], "g": "another"})
     truth = 100 + 3 * new[["x"]].to_numpy() + np.outer(np.hypot(NOISE, SLOPE_SD * new["x"]), ndtri(LEVELS))
-    assert (np.abs(with_terms.predict(new) - truth) < [[0.2], [0.8]]).all(axis=None)
+    assert (np.abs(with_terms.predict(new) - truth) < np.array([[0.2], [0.8]])).all(axis=None)
 
 
 def test_a_new_outcome_equals_a_plain_fit_of_what_it_hides(with_outcome):
@@ -113,8 +113,9 @@ def test_a_file_needs_its_parts_registered(with_terms, tmp_path, monkeypatch):
 
 
 def test_kfold_refits_new_parts(with_terms, with_outcome):
-    np.testing.assert_allclose(with_terms.kfold(4)["pinball"], pinball_of_the_truth(), rtol=0.2)
-    assert (with_terms.kfold(4)["pinball"] > with_terms.score()).all()
+    held_out = with_terms.kfold(4)["pinball"]
+    np.testing.assert_allclose(held_out, pinball_of_the_truth(), rtol=0.2)
+    assert (held_out > with_terms.score()).all()
     np.testing.assert_allclose(with_outcome.kfold(4)["pinball"], with_outcome.score(), rtol=0.03)
 
 

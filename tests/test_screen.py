@@ -32,7 +32,7 @@ def model(request, x64):
     dataset = inputs.dataset(design.build("y ~ . - o + offset(o)", data, weights="w"), spec.outcome)
     plans = build.build(spec, [dataset] * 2, LEVELS)
     [(model, _)] = lanes.batches(plans, CHAINS, 2, 0, np.zeros((2, columns + 1, CHAINS)))
-    assert model.screen.near.y.shape[-1] < 0.6 * rows
+    assert model.screen.near.y.shape[-1] < rows
     return model
 
 

@@ -1,6 +1,7 @@
 """Saved fits: what they keep, what they refuse to run, and what happens when the disk is full."""
 
 import ast
+import dataclasses
 import json
 import os
 import subprocess
@@ -29,7 +30,8 @@ def with_any_draws(design):
     draws = {"beta": rng.normal(size=(*shape, len(design.terms))), "sigma": rng.uniform(1, 2, shape)}
     if "group" in design.roles:
         draws |= {"group_effect": rng.normal(size=(*shape, len(design.labels("group")))), "group_sd": draws["sigma"]}
-    return jaxqr.Fit(design, SETTINGS, draws, None, 1)
+    terms = [jaxqr.terms.RandomIntercept(by=name) for role, name in design.roles.items() if role == "group"]
+    return jaxqr.Fit(design, dataclasses.replace(SETTINGS, terms=terms), draws, thin=1, chosen=None)
 
 
 def reloaded(fit, folder, trust=False):

@@ -80,8 +80,8 @@ def fit(
         seed=checks.count("seed", seed, least=0),
     )
     design = designs.build(formula, data, **inputs.roles(weights, cluster, serial, terms))
+    outcome.check_response(design.observed(), design.response)
     dataset = inputs.dataset(design, outcome, terms)
-    outcome.check_response(dataset.y, design.response)
     _check_size(design, settings, sum(term.count * term.values.shape[1] for term in dataset.terms))
     if prior is None and design.basis.defect:
         raise ValueError(f"{design.basis.defect}: remove terms, or use a shrinkage prior such as priors.Lasso()")

@@ -83,7 +83,7 @@ def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Point
     mu = np.empty((len(levels), len(fold)))
     for k in range(folds):
         mu[:, fold == k] = dataset.fitted({name: values[k::folds] for name, values in means.items()})[:, fold == k]
-    losses = check_loss(dataset.y - settings.outcome.quantile(mu), levels[:, None])
+    losses = check_loss(dataset.outcome.quantile(dataset.y) - dataset.outcome.quantile(mu), levels[:, None])
     return Pointwise(levels, losses * weights / len(fold), units, {})
 
 

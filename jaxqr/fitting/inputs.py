@@ -36,7 +36,7 @@ def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> 
     clusters = tuple(index for role in CLUSTER_ROLES if (index := design.index(role)) is not None)
     return Dataset(
         design.basis,
-        design.observed(),
+        outcome.linearised(design.observed()),
         outcome,
         design.positions,
         design.relative_weights,

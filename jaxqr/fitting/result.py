@@ -19,6 +19,7 @@ from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import InverseGamma, SpikeAndSlab
 from jaxqr.terms import Term
+from jaxqr.terms.base import of_new_labels
 
 if TYPE_CHECKING:
     import xarray
@@ -232,12 +233,13 @@ class Fit(Fitted):
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
         mu = super()._linear(X, new)
-        for term, fitted in zip(self.settings.terms, self._dataset.terms, strict=True):
-            effects, columns = self._means[f"{term.name}_effect"], inputs.columns(self.design, term, new)
-            mu = mu + columns.times(effects).T
-            if (columns.index < 0).any() and self.outcome.known_scale is None:
-                residuals = self._dataset.y - self._dataset.fitted(self._means) + fitted.times(effects)
-                mu[columns.index < 0] += [term.unseen(*pair) for pair in zip(residuals, self.levels, strict=True)]
+        terms = [inputs.columns(self.design, term, new) for term in self.settings.terms]
+        effects = [self._means[f"{term.name}_effect"] for term in self.settings.terms]
+        mu = sum((term.times(values).T for term, values in zip(terms, effects, strict=True)), mu)
+        if self.outcome.known_scale is None and any((term.index < 0).any() for term in terms):
+            errors = self._dataset.y - self._dataset.fitted(self._means)
+            for t, tau in enumerate(self.levels):
+                mu[:, t] += of_new_labels(terms, self._dataset.terms, [u[t] for u in effects], errors[t], tau)
         return mu
 
     def _heading(self) -> list[str]:

@@ -5,12 +5,12 @@ r = ξw + √(2σw)·z,    ξ = 1 - 2τ,    w ~ Exp(rate τ(1-τ)/σ),    z ~ N(
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxqr.core.axes import Lanes
 from jaxqr.core.block import Block
 from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
@@ -36,17 +36,21 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
     w = gig(rng, jnp.abs(r), jnp.where(psi > 0, psi, 1))
     o, errors = psi / w, r - (1 - 2 * model.tau) * w
 
-    # The first term moves together with β, and any others one at a time before them.
-    later = []
-    for term, old in terms[1:]:
+    if not terms:
+        block = Regression(rng, model, state.beta, model.X, o, errors)
+        hyper = model.prior.update(rng, state.hyper, block)
+        return State(block.beta, sigma, hyper, (), None, state.skipped + block.skipped, state.sweep + 1)
+
+    # β moves together with each term in turn, since any of them may be able to stand in for a column of X.
+    beta, hyper, latent, skipped = state.beta, state.hyper, [], 0 * state.skipped
+    for term, old in terms:
         given = effects.Conditional(term, old, model.X, o, errors)
-        later.append(given.draw(rng, 0 * state.beta))
-        errors = given.errors - effects.fitted(term, later[-1])
-    first = effects.Conditional(*terms[0], model.X, o, errors) if terms else None
-    block = Regression(rng, model, state.beta, *(first.integrated_out() if first else (model.X, o, errors)))
-    hyper = model.prior.update(rng, state.hyper, block)
-    latent = (first.draw(rng, block.beta - state.beta), *later) if first else ()
-    return State(block.beta, sigma, hyper, latent, None, state.skipped + block.skipped, state.sweep + 1)
+        block = Regression(rng, model, beta, *given.integrated_out())
+        hyper = model.prior.update(rng, hyper, block)
+        latent.append(given.draw(rng, block.beta - beta))
+        errors = given.errors - effects.fitted(term, latent[-1]) - times(model.X, block.beta - beta)
+        beta, skipped = block.beta, jnp.maximum(skipped, block.skipped)
+    return State(beta, sigma, hyper, tuple(latent), None, state.skipped + skipped, state.sweep + 1)
 
 
 class Regression(Block):
@@ -55,7 +59,7 @@ class Regression(Block):
     def __init__(self, rng: Noise, model: Model, beta: Array, X: Array, o: Array, errors: Array) -> None:
         super().__init__(rng, beta, errors, model.flat_columns, model.joint)
         self.X, self.o = X, o
-        self.skipped: Any = 0
+        self.skipped: Lanes = 0
 
     def _draw(self, precision: Array, mean: Array, constant: bool) -> None:
         rows, columns, _ = self.X.shape

@@ -48,6 +48,9 @@ class Censored(Continuous):
     def informative(self, value: Numeric) -> Numeric:
         return (value > self.limits[0]) & (value < self.limits[1])
 
+    def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
+        return super().loss(y, self.quantile(mu), tau)
+
     def slope(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         return super().slope(y, mu, tau) * self.informative(mu)
 

@@ -32,13 +32,17 @@ class Continuous(Pytree):
         """The quantile of the observed response."""
         return mu
 
+    def linearised(self, y: Numeric) -> Numeric:
+        """The response on the scale of μ, such as log y. It undoes `quantile`, and the methods below get it as y."""
+        return y
+
     def informative(self, value: Numeric) -> Numeric:
         """Whether a response or a fitted value lies where the two can be compared."""
         return value == value
 
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         """Minus σ times the log likelihood, up to a term free of μ."""
-        return check_loss(y - self.quantile(mu), tau)
+        return check_loss(y - mu, tau)
 
     def slope(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         """The loss's derivative in μ."""

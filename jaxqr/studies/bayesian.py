@@ -104,7 +104,7 @@ class Bayesian:
         dependence = Dependence(
             (labels["cluster"],) if "cluster" in options else (), labels["row"] if "serial" in options else None
         )
-        for i, (X, y) in enumerate(zip(tile.data.X, tile.data.y, strict=True)):
+        for i, (X, y) in enumerate(zip(tile.data.X, scenario.outcome.linearised(tile.data.y), strict=True)):
             weights = tile.data.weights[i] / tile.data.weights[i].mean() if "weights" in options else None
             if not np.isfinite(X.sum() + y.sum()):  # it is reported as failed, and must not stop the others
                 X, y = np.zeros_like(X), np.zeros_like(y)
@@ -184,7 +184,7 @@ class Bayes(Bayesian):
             spec, X[..., 0], y[..., 0], tau[0], adapt=tile.warmup, flat_columns=int(tile.scenario.intercept)
         )
         terms = tuple(one_lane(term, dtype).replace(index=term.index[:, None]) for term in datasets[0].terms)
-        model = one_lane(model, dtype).replace(X=X, y=y, tau=tau, terms=terms)
+        model = one_lane(model, dtype).replace(X=X, y=spec.outcome.linearised(y), tau=tau, terms=terms)
         run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves=spec.moves)
         return runner.call(run, model, tile.seed.T, None, None, x64=dtype == "float64"), 1.0, True
 

@@ -1,7 +1,7 @@
 """Everything that the rest of the package may ask of a term."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -47,10 +47,6 @@ class Term:
         """The log density of sd, up to a constant."""
         return -jnp.log1p((sd / scale) ** 2)
 
-    def unseen(self, residuals: np.ndarray, tau: float) -> float:
-        """What a row with a new label adds: the quantile of effect plus error, which `residuals` are."""
-        return float(np.quantile(residuals, tau))
-
     def describe(self, count: int) -> str:
         """What the effects are, for the printed fit."""
         return f"{count:,} {self.name} effects"
@@ -74,5 +70,18 @@ class Columns(Pytree):
 
     def times(self, effects: np.ndarray) -> np.ndarray:
         """Each row's z'u, from (..., all effects) to (..., rows). It is zero for a new label."""
-        blocks = effects.reshape(*effects.shape[:-1], self.count, -1)[..., self.index, :]
-        return np.einsum("...nq,...nq->...n", blocks, self.values * (self.index >= 0)[:, None])
+        return np.einsum("...nq,...nq->...n", self.by_row(effects), self.values * (self.index >= 0)[:, None])
+
+    def by_row(self, effects: np.ndarray) -> np.ndarray:
+        """Each row's u, from (..., all effects) to (..., rows, effects of a label)."""
+        return effects.reshape(*effects.shape[:-1], self.count, -1)[..., self.index, :]
+
+
+def of_new_labels(
+    new: Sequence[Columns], fitted: Sequence[Columns], effects: Sequence[np.ndarray], errors: np.ndarray, tau: float
+) -> np.ndarray:
+    """What each new row's unknown effects add to its quantile: that of z'u + error, over the fitted rows."""
+    z = np.hstack([term.values * (term.index < 0)[:, None] for term in new])
+    u = np.hstack([term.by_row(values) for term, values in zip(fitted, effects, strict=True)])
+    distinct, back = np.unique(z, axis=0, return_inverse=True)
+    return np.array([np.quantile(u @ row + errors, tau) if row.any() else 0.0 for row in distinct])[back]

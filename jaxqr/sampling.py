@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxqr import checks
-from jaxqr.core.axes import Numeric, Seeds
+from jaxqr.core.axes import Numeric, Seeds, Tree
 from jaxqr.core.pytree import lane_count, one_lane
 from jaxqr.kernels import sweep
 from jaxqr.kernels.model import Model, State
@@ -85,11 +85,11 @@ def gibbs(X: Numeric, y: Numeric, tau: Numeric, prior: Prior | None = None, **op
     def wrap(state: State) -> ChainState:
         return ChainState(state.beta[:, 0], state.sigma[0], state)
 
-    def init(position: Any, rng_key: Any = None) -> Any:
+    def init(position: Tree, rng_key: Array | None = None) -> Tree:
         beta = jnp.asarray(position, model.y.dtype)[:, None]
         return wrap(sweep.init(model, jnp.zeros((2, 1), jnp.uint32), beta))
 
-    def step(rng_key: Any, state: Any) -> Any:
+    def step(rng_key: Array, state: Tree) -> Tree:
         new = sweep.sweep(model, _seed(rng_key), state.latent)
         return wrap(new), {"skipped": (new.skipped > state.latent.skipped)[0]}
 
@@ -141,7 +141,7 @@ def _over_lanes(function: Callable[[Model, Seeds], Variables]) -> Callable[[Mode
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
-    def rule(size: int, batched: tuple[Model, bool], *arguments: Any) -> Any:
+    def rule(size: int, batched: tuple[Model, bool], *arguments: Tree) -> tuple[Variables, Tree]:
         if any(term.index for term in batched[0].terms):
             raise ValueError("vmap cannot map over group: all chains must share it")
         lanes = lane_count(arguments)

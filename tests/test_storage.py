@@ -121,6 +121,18 @@ def test_released_fits_keep_their_estimates_and_predictions(stored, tmp_path):
             assert loaded.score().iloc[0] == pytest.approx(wanted["score"])
 
 
+@pytest.mark.parametrize("name", ["fit-1-groups.nc", "fit-1-censored.nc", "fit-1-binary.nc"])
+def test_released_models_keep_their_intervals(name, tmp_path):
+    """The answers are those that version 0.1.0 gave. Group 99 is new."""
+    wanted = json.loads((STORED / "fit-1-models.json").read_text())[name]
+    fit, new = reloaded(jaxqr.load(STORED / name), tmp_path), {"x": [4.0, 7.0], "g": [1, 99]}
+    found = {"summary": fit.summary().iloc[:, :4], "difference": fit.difference(0.75, 0.5), "loo": fit.loo()}
+    found["predicted"] = fit.predict_proba(new) if "binary" in name else fit.predict(new)
+    for method, table in found.items():
+        np.testing.assert_allclose(table.to_numpy(float).ravel(), wanted[method], rtol=1e-6, err_msg=method)
+    assert fit.diagnostics().index.str.startswith("sigma").any() != ("binary" in name)
+
+
 SAVE_UNDER_A_SIZE_LIMIT = """
 import resource, sys, jaxqr
 fit = jaxqr.load(sys.argv[1])

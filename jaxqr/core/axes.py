@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 Numeric = Any  # a NumPy array, a JAX array or a float, for code that serves them all; no checked type covers the three
+Tree = Any  # arrays in tuples, dicts or `Pytree`s, which JAX maps over
 
 # In the kernels, arrays end in an axis of lanes.
 Lanes = Annotated[Numeric, "lanes"]

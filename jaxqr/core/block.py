@@ -2,18 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxqr.core.axes import ColumnLanes, Lanes, Tree
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import once, short_loop, total
 from jaxqr.core.pytree import select
 
 # (inputs for one slope, its value, the likelihood's mean and precision for it) -> its new value
-Move = Callable[[Any, Array, Array, Array], Array]
+Move = Callable[[Tree, Lanes, Lanes, Lanes], Lanes]
+Carry = tuple[ColumnLanes, Array]  # the coefficients, and the cache there
 
 
 class Block(ABC):
@@ -23,7 +24,7 @@ class Block(ABC):
     `cache` holds what a subclass has derived from `beta`.
     """
 
-    def __init__(self, rng: Noise, beta: Array, cache: Any, flat_columns: int, joint: bool) -> None:
+    def __init__(self, rng: Noise, beta: ColumnLanes, cache: Array, flat_columns: int, joint: bool) -> None:
         self.rng, self.beta, self.cache, self.flat_columns, self.joint = rng, beta, cache, flat_columns, joint
 
     @property
@@ -31,14 +32,14 @@ class Block(ABC):
         """The coefficients that the prior governs."""
         return self.beta[self.flat_columns :]
 
-    def draw(self, precision: Any, mean: Any = 0.0, constant: bool = False) -> None:
+    def draw(self, precision: ColumnLanes, mean: ColumnLanes = 0.0, constant: bool = False) -> None:
         """Move all coefficients at once, under independent normal priors on the slopes.
 
         `constant` promises that the precision is the same in every sweep.
         """
         self._draw(self._pad(precision), self._pad(mean), constant)
 
-    def propose(self, log_factor: Callable[[Array], Array], precision: Array | None = None) -> None:
+    def propose(self, log_factor: Callable[[Array], Array], precision: ColumnLanes | None = None) -> None:
         """Move all coefficients at once by the likelihood, and accept by each slope's prior factor.
 
         With a `precision`, the proposal has those normal priors too, and the factor is the rest of the prior.
@@ -49,7 +50,7 @@ class Block(ABC):
         accept = (-self.rng.exponential(gain.shape) < gain) & (gain < jnp.inf)  # rounding can land on a prior's pole
         self.beta, self.cache = select(accept, (self.beta, self.cache), old)
 
-    def jump(self, slopes: Array) -> Array:
+    def jump(self, slopes: ColumnLanes) -> Array:
         """Accept by the likelihood a proposal that is reversible under the prior. Returns the lanes that moved."""
         beta = jnp.concatenate([self.beta[: self.flat_columns], slopes])
         gain, cache = self._compare(beta)
@@ -57,39 +58,39 @@ class Block(ABC):
         self.beta, self.cache = select(accept, (beta, cache), (self.beta, self.cache))
         return accept
 
-    def scan(self, move: Move, inputs: Any) -> None:
+    def scan(self, move: Move, inputs: Tree) -> None:
         """Apply `move`, which must be reversible, to each slope in turn with its row of `inputs`."""
         step = self._coordinate_step()
         carry = self.beta, self.cache
         if self.flat_columns:
             normals = self.rng.normal(self.beta[: self.flat_columns].shape)
 
-            def flat(j: Array, carry: Any) -> Any:
+            def flat(j: Array, carry: Carry) -> Carry:
                 return step(j, *carry, lambda _, mean, precision: mean + normals[j] / jnp.sqrt(precision))
 
             carry = short_loop(self.flat_columns, flat, carry)
 
-        def shrunk(j: Array, carry: Any) -> Any:
+        def shrunk(j: Array, carry: Carry) -> Carry:
             row = jax.tree.map(lambda values: values[j], inputs)
             return step(j + self.flat_columns, *carry, lambda *arguments: move(row, *arguments))
 
         self.beta, self.cache = short_loop(len(self.slopes), shrunk, carry)
 
-    def zero(self, where: Array) -> None:
+    def zero(self, where: ColumnLanes) -> None:
         """Round to exactly zero the slopes that an enormous prior precision has held there."""
         self.beta = jnp.where(self._pad(where) > 0, 0, self.beta)
 
-    def _pad(self, values: Any) -> Array:
+    def _pad(self, values: ColumnLanes) -> Array:
         values = jnp.broadcast_to(values, self.slopes.shape).astype(self.beta.dtype)
         return jnp.pad(values, ((self.flat_columns, 0), (0, 0)))
 
     @abstractmethod
-    def _compare(self, beta: Array) -> tuple[Array, Any]:
+    def _compare(self, beta: ColumnLanes) -> tuple[Lanes, Array]:
         """The gain in log likelihood at `beta`, and the cache there."""
 
     @abstractmethod
-    def _draw(self, precision: Array, mean: Array, constant: bool) -> None: ...
+    def _draw(self, precision: ColumnLanes, mean: ColumnLanes, constant: bool) -> None: ...
 
     @abstractmethod
-    def _coordinate_step(self) -> Callable[..., tuple[Array, Any]]:
+    def _coordinate_step(self) -> Callable[..., Carry]:
         """A function (j, beta, cache, move) -> (beta, cache)."""

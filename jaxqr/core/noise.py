@@ -1,12 +1,12 @@
 """Counter-based random numbers with an independent stream in each lane."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 Shape = tuple[int, ...]
 
@@ -37,7 +37,7 @@ class Noise:
     `lax` loop needs before the loop.
     """
 
-    def __init__(self, seed: Array, sweep: Array, dtype: Any) -> None:
+    def __init__(self, seed: Array, sweep: Array, dtype: DTypeLike) -> None:
         self._seed, self._sweep, self._used = seed, jnp.asarray(sweep, jnp.uint32), 0
         self.dtype = jnp.dtype(dtype)
 

@@ -3,10 +3,11 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxqr.core.axes import Tree
 
 UNROLL = 32  # XLA vectorises a written-out sum of slices, but not a reduction over a leading axis
 VECTOR = 16  # float32 values in the widest CPU register
@@ -96,7 +97,7 @@ def with_row(values: Array, index: Array, row: Array) -> Array:
     )
 
 
-def short_loop(count: int, body: Callable[[Any, Any], Any], start: Any) -> Any:
+def short_loop(count: int, body: Callable[[Array, Tree], Tree], start: Tree) -> Tree:
     """`lax.fori_loop`, written out on a GPU if it is short, where each turn would cost launches."""
     if count > UNROLL:
         return lax.fori_loop(0, count, body, start)

@@ -5,12 +5,12 @@ The chance of failing does not depend on the old value, so the target stays exac
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from jaxqr.core.axes import Lanes
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import once
 
@@ -24,7 +24,7 @@ def gig(rng: Noise, mode: Array, psi: Array) -> Array:
     return once(jnp.where(rng.uniform(mode.shape) * (root + mode) <= root, root, mode * mode / root))
 
 
-def gamma(rng: Noise, shape: Any, rate: Any, old: Array) -> Array:
+def gamma(rng: Noise, shape: Lanes, rate: Lanes, old: Array) -> Array:
     """Gamma(shape ≥ 1, rate) by Marsaglia and Tsang's method, or `old` (under 5% of the time)."""
     z, d = rng.normal(old.shape), shape - 1 / 3
     t = z / jnp.sqrt(9 * d)
@@ -35,12 +35,12 @@ def gamma(rng: Noise, shape: Any, rate: Any, old: Array) -> Array:
     return once(jnp.where(accept, d * (1 + t) ** 3 / rate, old))
 
 
-def any_gamma(rng: Noise, shape: Any, rate: Any, old: Array) -> Array:
+def any_gamma(rng: Noise, shape: Lanes, rate: Lanes, old: Array) -> Array:
     """As `gamma`, for every positive shape."""
     return gamma(rng, shape + 1, rate * jnp.exp(rng.exponential(old.shape) / shape), old)
 
 
-def half_cauchy_precision(rng: Noise, scale: Any, count: int, squares: Array, old: Array) -> Array:
+def half_cauchy_precision(rng: Noise, scale: Lanes, count: int, squares: Array, old: Array) -> Array:
     """The precision of `count` centred normals whose standard deviation is half-Cauchy(scale)."""
     auxiliary = rng.exponential(old.shape) / (1 / scale**2 + old)
     if count == 1:

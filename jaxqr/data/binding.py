@@ -13,7 +13,6 @@ import inspect
 import operator
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,7 @@ from jaxqr import checks
 from jaxqr.data import frames, operators, transforms
 from jaxqr.data.derived import Derived
 from jaxqr.data.expressions import Call, Column, Node, Value, has_rows, is_stateful
+from jaxqr.data.kinds import Operand
 from jaxqr.data.terms import Factor, unquoted
 
 _COMPREHENSIONS = "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"
@@ -46,7 +46,7 @@ class Binder:
         distrust: str | None = None,
     ) -> None:
         self._columns, self._derived, self._given, self._distrust = dict.fromkeys(columns), derived, given, distrust
-        self._caller = _callers_variables() if distrust is None else ChainMap[str, Any]()
+        self._caller = _callers_variables() if distrust is None else ChainMap[str, Operand]()
 
     def bind(self, factor: Factor) -> Node:
         """The factor's tree."""
@@ -193,7 +193,7 @@ class Binder:
             checks.warn(f"{name}() in a formula is the built-in transform: rename your own {name} to use it there")
 
 
-def _callers_variables() -> ChainMap[str, Any]:
+def _callers_variables() -> ChainMap[str, Operand]:
     """The variables of the first frame outside the package."""
     frame, scopes = inspect.currentframe(), []
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "jaxqr":

@@ -7,13 +7,13 @@ text in the formula, so a saved fit holds them and `predict` asks for them.
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.data import expressions, frames, transforms
 from jaxqr.data.expressions import Call, Column, Node, Value
+from jaxqr.data.kinds import Operand
 
 TRIAL_ROWS = 24  # spread evenly, beside the extremes; a trial costs about a millisecond
 TOLERANCE = 1e-6  # a function in float32 may round a row differently on its own
@@ -34,7 +34,7 @@ class Derived:
         """The data's length."""
         return len(self._data.select(self._data.names[:1]))
 
-    def add(self, text: str, value: Any) -> Node:
+    def add(self, text: str, value: Operand) -> Node:
         """Keep a value that has an entry for each row, and give the node that reads it."""
         table = as_table(value)
         single = not isinstance(value, dict) and np.ndim(value) == 1
@@ -43,7 +43,7 @@ class Derived:
         self.columns |= {name: table.iloc[:, place].rename(name) for place, name in enumerate(names)}
         return reader(text, self.fields[text], single and table.dtypes.iloc[0] == "category")
 
-    def add_variable(self, text: str, value: Any) -> Node:
+    def add_variable(self, text: str, value: Operand) -> Node:
         """The same for one of the caller's variables, whose rows must be the data's."""
         index = self._data.index
         if isinstance(value, pd.Series | pd.DataFrame) and index is not None and not value.index.equals(index):
@@ -90,7 +90,7 @@ def reader(text: str, fields: Fields, as_stored: bool = True) -> Node:
     return Call(text, functools.partial(_side_by_side, fields), columns, rowwise=True)
 
 
-def is_rowwise(node: Node, frame: pd.DataFrame, value: Any) -> bool:
+def is_rowwise(node: Node, frame: pd.DataFrame, value: Operand) -> bool:
     """Whether rows on their own get the `value` that they got together. Extreme rows show clipping and scaling."""
     table = as_table(value)
     numbers = [column for part in (frame, table) for _, column in part.select_dtypes("number").items()]
@@ -112,7 +112,7 @@ def spread_rows(rows: int) -> np.ndarray:
     return np.unique(np.linspace(0, rows - 1, TRIAL_ROWS).astype(int))
 
 
-def as_table(value: Any) -> pd.DataFrame:
+def as_table(value: Operand) -> pd.DataFrame:
     """A column, a matrix or a dict of columns, with its rows numbered."""
     names = getattr(getattr(value, "__formulaic_metadata__", None), "column_names", None)
     value = getattr(value, "__wrapped__", value)
@@ -137,7 +137,7 @@ def _complete_rows(frame: pd.DataFrame, node: Node) -> pd.DataFrame:
     return rows
 
 
-def _on_all_rows(node: Node, frame: pd.DataFrame) -> Any:
+def _on_all_rows(node: Node, frame: pd.DataFrame) -> Operand:
     """The value with every row in its place. What is computed from a missing value is missing, even x > 0."""
     if not isinstance(node, Call):
         return expressions.evaluate(node, frame)

@@ -5,7 +5,6 @@ import functools
 import numbers
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from jaxqr.data.binding import Binder
 from jaxqr.data.derived import TOLERANCE, Derived, Fields, spread_rows
 from jaxqr.data.expressions import Node, Use
 from jaxqr.data.formulas import Formula
+from jaxqr.data.kinds import Data
 from jaxqr.data.matrices import Spec
 from jaxqr.data.terms import Factor, degree
 from jaxqr.data.threads import one_at_a_time
@@ -97,24 +97,24 @@ class Design:
         """The columns of each formula term, and of each coefficient by its own name."""
         return self.spec.term_indices | {name: [column] for column, name in enumerate(self.terms)}
 
-    def matrix(self, new: Any) -> np.ndarray:
+    def matrix(self, new: Data) -> np.ndarray:
         """The design matrix for new data, with NaN in the rows that lack a value."""
         return self._evaluate(self.spec, self.X, new)
 
-    def offset_in(self, new: Any) -> np.ndarray:
+    def offset_in(self, new: Data) -> np.ndarray:
         """The offset in new data, as one column, or zero if there is none."""
         if self.offset is None:
             return np.zeros((1, 1))
         return self._evaluate(self.offset_spec, self.offset, new).sum(1, keepdims=True)
 
     @one_at_a_time
-    def observed(self, new: Any = None) -> np.ndarray:
+    def observed(self, new: Data = None) -> np.ndarray:
         """The response, with nothing subtracted, in new data or in the fitted rows."""
         fitted = self.y if self.offset is None else matrices.again(self.response_spec, self.frame)[:, 0]
         return fitted if new is None else self._evaluate(self.response_spec, fitted, new)[:, 0]
 
     @one_at_a_time
-    def _evaluate(self, spec: Spec, fitted: np.ndarray, new: Any) -> np.ndarray:
+    def _evaluate(self, spec: Spec, fitted: np.ndarray, new: Data) -> np.ndarray:
         table, used = frames.Table(new), spec.uses
         for name in sorted(used.keys() - set(table.names)):
             if any(name == text or name.startswith(f"{text}[") for text in self.derived):
@@ -152,7 +152,7 @@ class Design:
 
 
 @one_at_a_time
-def build(formula: str, data: Any, **roles: str | None) -> Design:
+def build(formula: str, data: Data, **roles: str | None) -> Design:
     """Check the data, drop the rows that cannot be used, and evaluate the formula."""
     table = frames.Table(data)
     named = {role: _column_name(name, table, role) for role, name in roles.items() if name is not None}

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.data import frames, operators, transforms
+from jaxqr.data.kinds import Operand
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Value:
     """Something that is the same for every row. It is `own` if it came from the caller's variables or functions."""
 
     text: str
-    value: Any
+    value: Operand
     own: bool = False
 
 
@@ -40,7 +41,7 @@ class Call:
     own: bool = False  # whether the function is the caller's
     state: dict | None = None  # what a transform such as scale() learnt
 
-    def apply(self, values: Sequence[Any]) -> Any:
+    def apply(self, values: Sequence[Operand]) -> Operand:
         """The result, given the arguments' values."""
         if self.own:  # it may write to its arguments
             values = [value.copy() if isinstance(value, pd.Series) else value for value in values]
@@ -72,7 +73,7 @@ class Use(NamedTuple):
     free: bool = False  # by a function that may make sense of any text
 
 
-def train(node: Node, frame: pd.DataFrame) -> tuple[Any, Node]:
+def train(node: Node, frame: pd.DataFrame) -> tuple[Operand, Node]:
     """The value on the fitted rows, and the node for others: statistics become constants, transforms keep state."""
     if not isinstance(node, Call):
         return evaluate(node, frame), node
@@ -85,7 +86,7 @@ def train(node: Node, frame: pd.DataFrame) -> tuple[Any, Node]:
     return value, node
 
 
-def evaluate(node: Node, frame: pd.DataFrame) -> Any:
+def evaluate(node: Node, frame: pd.DataFrame) -> Operand:
     """The value of a trained node."""
     if isinstance(node, Column):
         return frame[node.text] if node.as_stored else frames.plain(frame[node.text])
@@ -146,7 +147,7 @@ def _is_statistic(value: object, rows: int) -> bool:
     return data and not has_rows(value, rows)
 
 
-def _as_column(value: Any, frame: pd.DataFrame) -> Any:
+def _as_column(value: Operand, frame: pd.DataFrame) -> Operand:
     """A column as a Series, so that every step has the same methods."""
     if isinstance(value, pd.Series) or hasattr(value, "__formulaic_metadata__") or not has_rows(value, len(frame)):
         return value

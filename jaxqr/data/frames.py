@@ -1,13 +1,14 @@
 """Columns of pandas and polars frames, Arrow tables and dicts, reduced to numbers and categories."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.checks import listed, warn
+from jaxqr.data.kinds import Data, Operand
 
 EXACT = 2.0**53  # floats hold every whole number below this
 NUMERIC_KINDS = "integer", "floating", "mixed-integer-float", "decimal", "boolean"
@@ -19,7 +20,7 @@ _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "
 class Table:
     """The user's data, whose columns are read on demand and matched by position. Numbered columns get text names."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Data) -> None:
         if not isinstance(data, Mapping) and not hasattr(data, "columns"):
             raise TypeError(
                 f"data must be a pandas or polars frame, an Arrow table or a dict of arrays, not {type(data).__name__}"
@@ -51,7 +52,7 @@ class Table:
             raise ValueError("columns differ in length: " + ", ".join(f"{v!r} has {n}" for n, v in lengths.items()))
         return pd.DataFrame(columns, copy=False)
 
-    def _values(self, name: str) -> Any:
+    def _values(self, name: str) -> Operand:
         if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"the data have more than one column named {name!r}")
         return self._data[self._keys[name]]
@@ -72,7 +73,7 @@ def absent(name: str, columns: Collection[str], role: str = "column") -> ValueEr
     return ValueError(f"{role} {name!r} is not in the data: {hint}")
 
 
-def as_series(values: Any, name: str) -> pd.Series:
+def as_series(values: Operand, name: str) -> pd.Series:
     """A column of any library, with its rows numbered. Whole numbers keep every digit, also beside missing values."""
     if type(values).__module__.startswith("pyarrow"):
         values = values.to_pandas(integer_object_nulls=True)
@@ -127,7 +128,7 @@ def refuse_rounded_labels(column: pd.Series) -> None:
         )
 
 
-def plain(value: Any) -> Any:
+def plain(value: Operand) -> Operand:
     """Categories as the text or numbers that they stand for. Anything else is left as it is."""
     if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
         return pd.Series(value).astype(object).infer_objects()
@@ -208,12 +209,12 @@ def _too_long(column: pd.Series) -> bool:
     return bool((np.abs(column.to_numpy(float, na_value=np.nan)) >= EXACT).any())
 
 
-def _doubt_spellings(name: Any, values: pd.Index) -> None:
+def _doubt_spellings(name: Hashable, values: pd.Index) -> None:
     bare = values.str.normalize("NFKC").str.casefold().str.strip(" .")
     if len(twins := values[bare.duplicated(keep=False) & (bare.str.len() > 2)]):  # Aa and AA may be genotypes
         warn(f"column {name!r} holds {listed(map(repr, twins), 4)}, which look alike but count as different categories")
 
 
-def _dates(name: Any) -> str:
+def _dates(name: Hashable) -> str:
     days = f"(pd.to_datetime(data[{name!r}]) - pd.Timestamp('2000-01-01')) / pd.Timedelta(days=1)"
     return f"column {name!r} holds dates or times: convert it to a number in a unit that you choose, as with {days}"

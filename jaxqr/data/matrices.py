@@ -5,7 +5,6 @@ import functools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import formulaic
 import numpy as np
@@ -15,6 +14,7 @@ from formulaic.parser import types
 from jaxqr import checks
 from jaxqr.data import derived, expressions, frames
 from jaxqr.data.expressions import Call, Column, Node, Use
+from jaxqr.data.kinds import Operand
 from jaxqr.data.terms import INTERCEPT, Factor, Term
 
 _MARK = "\ue000"  # a private-use character: formulaic sees factors by number, between two of these
@@ -109,13 +109,13 @@ def _name(term: Term) -> str:
     return ":".join(factor.name for factor in term)
 
 
-def _holds_text(value: Any) -> bool:
+def _holds_text(value: Operand) -> bool:
     if hasattr(value, "__formulaic_metadata__") or not isinstance(value, pd.Series | list):
         return False
     return np.ndim(value) == 1 and pd.api.types.infer_dtype(value) not in frames.NUMERIC_KINDS
 
 
-def _checked(factor: Factor, value: Any, spec: Spec, rows: int) -> Any:
+def _checked(factor: Factor, value: Operand, spec: Spec, rows: int) -> Operand:
     """A factor's value as floats, as the fitted categories, or as a basis."""
     if not expressions.has_rows(value, rows):
         raise ValueError(f"{factor.name} must have one value for each row of the data")
@@ -126,7 +126,7 @@ def _checked(factor: Factor, value: Any, spec: Spec, rows: int) -> Any:
     return value.to_numpy(float) if isinstance(value, pd.Series) else np.asarray(value, float)
 
 
-def _width(value: Any) -> int:
+def _width(value: Operand) -> int:
     """About how many columns a factor's value will become."""
     if isinstance(value, pd.Series):
         return len(value.cat.categories) if value.dtype == "category" else 1
@@ -144,7 +144,7 @@ def _products(spec: Spec, values: dict[Factor, np.ndarray], rows: int) -> np.nda
     return _finite(matrix.T, spec) if computed else matrix.T  # the frame's own columns are finite
 
 
-def _coded(coding: formulaic.ModelSpec, values: dict[Factor, Any], rows: int) -> Any:
+def _coded(coding: formulaic.ModelSpec, values: dict[Factor, Operand], rows: int) -> formulaic.ModelMatrix:
     context = {f"{_MARK}{number}{_MARK}": value for number, value in enumerate(values.values())}
     try:
         with np.errstate(all="ignore"):

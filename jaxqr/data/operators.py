@@ -5,17 +5,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.data import frames
+from jaxqr.data.kinds import Operand
 
 _SMALL = 2**31  # whole numbers below this stay whole, since their products cannot overflow
 
 
-def as_numbers(value: Any) -> Any:
+def as_numbers(value: Operand) -> Operand:
     """A number or a column as floats."""
     if isinstance(value, pd.Series | pd.DataFrame):
         return value.astype(float)
@@ -41,7 +41,7 @@ def _kind(value: object) -> str:
     return getattr(getattr(value, "dtype", None), "kind", "O")
 
 
-def _arithmetic(function: Callable, *operands: Any) -> Any:
+def _arithmetic(function: Callable, *operands: Operand) -> Operand:
     """Constants that would take for ever or fill the memory, such as 9**9**9 and 'a' * 10**12, are errors."""
     values = [value.astype(np.int64) if _kind(value) == "b" else value for value in operands]
     if function is operator.add and any(_kind(v) == "O" and not isinstance(v, int | float) for v in values):
@@ -59,7 +59,7 @@ def _arithmetic(function: Callable, *operands: Any) -> Any:
     return function(*map(as_numbers, values))
 
 
-def _logic(function: Callable, *operands: Any) -> Any:
+def _logic(function: Callable, *operands: Operand) -> Operand:
     if all(_kind(value) in "iu" or type(value) is int for value in operands):
         return function(*operands)
     for value in operands:
@@ -68,17 +68,17 @@ def _logic(function: Callable, *operands: Any) -> Any:
     return function(*(np.asarray(value, bool) for value in operands))
 
 
-def _comparison(function: Callable, *operands: Any) -> Any:
+def _comparison(function: Callable, *operands: Operand) -> Operand:
     """Ordered categories compare by their order, and other columns by their values."""
     ordered = [getattr(getattr(value, "dtype", None), "ordered", False) for value in operands]
     return function(*(v if keep else frames.plain(v) for v, keep in zip(operands, ordered, strict=True)))
 
 
-def _among(values: Any, options: Any) -> Any:
+def _among(values: Operand, options: Operand) -> Operand:
     return pd.Series(values).isin(options)
 
 
-def _not_among(values: Any, options: Any) -> Any:
+def _not_among(values: Operand, options: Operand) -> Operand:
     return ~_among(values, options)
 
 

@@ -1,7 +1,6 @@
 """A design as plain data, and back: its formula, its rows, and what it took from the caller's variables."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,13 +10,14 @@ from jaxqr.data import derived, expressions, format1, formulas, frames
 from jaxqr.data.binding import Binder
 from jaxqr.data.design import Design, assemble
 from jaxqr.data.expressions import Call, Node, Value
+from jaxqr.data.kinds import Json, Operand
 from jaxqr.data.threads import one_at_a_time
 
-_CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "array": np.array}
+_CONTAINERS: dict[str, Callable] = {"list": list, "tuple": tuple, "set": set, "array": np.array}
 
 
 @one_at_a_time
-def describe(design: Design) -> tuple[dict[str, Any], pd.DataFrame]:
+def describe(design: Design) -> tuple[dict[str, Json], pd.DataFrame]:
     """A header for JSON, and the columns. A function of the caller's cannot be stored, so its results are."""
     results = derived.Derived(frames.Table(design.frame))
     constants: dict[str, object] = {}
@@ -51,7 +51,7 @@ def describe(design: Design) -> tuple[dict[str, Any], pd.DataFrame]:
 
 
 @one_at_a_time
-def restore(header: Mapping[str, Any], frame: pd.DataFrame, terms: Sequence[str], trust: bool) -> Design:
+def restore(header: Mapping[str, Json], frame: pd.DataFrame, terms: Sequence[str], trust: bool) -> Design:
     """The design again. With `trust`, the caller's functions are used if they give the fitted columns."""
     stored = header["derived"] | header["results"]
     if trust and header["results"]:
@@ -63,7 +63,11 @@ def restore(header: Mapping[str, Any], frame: pd.DataFrame, terms: Sequence[str]
 
 
 def _restore(
-    header: Mapping[str, Any], frame: pd.DataFrame, terms: Sequence[str], stored: dict[str, derived.Fields], trust: bool
+    header: Mapping[str, Json],
+    frame: pd.DataFrame,
+    terms: Sequence[str],
+    stored: dict[str, derived.Fields],
+    trust: bool,
 ) -> Design:
     given: dict[str, Node] = {text: Value(text, _decoded(v), own=True) for text, v in header["constants"].items()}
     given |= {text: derived.reader(text, fields) for text, fields in stored.items()}
@@ -109,7 +113,7 @@ def _unstorable(node: Node) -> Iterator[Call]:
                 yield from _unstorable(argument)
 
 
-def _encoded(value: Any) -> Any:
+def _encoded(value: Operand) -> Json:
     """Numbers, text and containers of them, for JSON."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         value = value.item()
@@ -124,7 +128,7 @@ def _encoded(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: Json) -> Operand:
     if not isinstance(value, dict):
         return value
     ((kind, items),) = value.items()

@@ -10,6 +10,7 @@ from formulaic.transforms import TRANSFORMS, ContrastsRegistry, stateful_transfo
 from numpy.typing import ArrayLike
 
 from jaxqr.data import frames, splines
+from jaxqr.data.kinds import Operand
 
 
 @stateful_transform
@@ -61,11 +62,11 @@ def dotted_name(tree: ast.AST) -> str | None:
     return tree.id.removeprefix("`").removesuffix("`") if isinstance(tree, ast.Name) else None
 
 
-def _of_numpy(names: str) -> dict[str, Any]:
+def _of_numpy(names: str) -> dict[str, Operand]:
     return {f"np.{name}": getattr(np, name) for name in names.split()}
 
 
-def _of_formulaic(names: str) -> dict[str, Any]:
+def _of_formulaic(names: str) -> dict[str, Operand]:
     return {name: TRANSFORMS[name] for name in names.split()}
 
 

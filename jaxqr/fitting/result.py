@@ -17,7 +17,8 @@ from jaxqr.fitting.fitted import Fitted
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
-from jaxqr.priors import InverseGamma, SpikeAndSlab
+from jaxqr.priors import SpikeAndSlab
+from jaxqr.priors.scale import Fixed
 from jaxqr.terms import Term
 from jaxqr.terms.base import of_new_labels
 
@@ -158,7 +159,7 @@ class Fit(Fitted):
         """ArviZ's diagnostics of every variable that was sampled."""
         import arviz
 
-        fixed = not isinstance(self.settings.stated_scale, InverseGamma)
+        fixed = self.calibrated or isinstance(self.settings.stated_scale, Fixed)
         sampled = self.posterior.drop_vars(["sigma"] * fixed)
         table = arviz.summary(sampled, kind="diagnostics")
         tails = arviz.ess(sampled, method="tail", prob=TAILS)  # as in `summary`, whatever ArviZ's default

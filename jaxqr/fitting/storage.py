@@ -18,6 +18,7 @@ from jaxqr import files, outcomes, priors, terms
 from jaxqr.core.axes import Draws
 from jaxqr.data import recipe
 from jaxqr.data.design import Design
+from jaxqr.data.kinds import Json
 from jaxqr.fitting import inputs
 from jaxqr.fitting.settings import Chosen, Settings
 
@@ -111,13 +112,13 @@ def load(path: str | Path, trust: bool) -> Stored:
     return Stored(design, settings, draws, header["thin"], chosen)
 
 
-def _kinds() -> dict[str, Any]:
+def _kinds() -> dict[str, type]:
     """The classes that a file may name. Nothing else is ever built from one."""
     known = *priors.BY_NAME.values(), priors.InverseGamma, *outcomes.BY_NAME.values(), *terms.BY_NAME.values()
     return {kind.__name__: kind for kind in known}
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: object) -> Json:
     if value is NotImplemented or (dataclasses.is_dataclass(value) and type(value) not in _kinds().values()):
         return {"class": "custom"}
     if dataclasses.is_dataclass(value):
@@ -126,7 +127,7 @@ def _encode(value: Any) -> Any:
     return np.asarray(value).tolist()
 
 
-def _decode(value: Any) -> Any:
+def _decode(value: Json) -> Any:
     if isinstance(value, list):
         return [_decode(item) for item in value]
     if not isinstance(value, dict):

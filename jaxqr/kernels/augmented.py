@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxqr.core.axes import Lanes
+from jaxqr.core.axes import ColumnLanes, DesignLanes, Lanes, RowLanes
 from jaxqr.core.block import Block
 from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
@@ -56,12 +56,14 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
 class Regression(Block):
     """Errors e = t - Xβ with precisions o. Steps are taken from the current β, which keeps float32 accurate."""
 
-    def __init__(self, rng: Noise, model: Model, beta: Array, X: Array, o: Array, errors: Array) -> None:
+    def __init__(
+        self, rng: Noise, model: Model, beta: ColumnLanes, X: DesignLanes, o: RowLanes, errors: RowLanes
+    ) -> None:
         super().__init__(rng, beta, errors, model.flat_columns, model.joint)
         self.X, self.o = X, o
         self.skipped: Lanes = 0
 
-    def _draw(self, precision: Array, mean: Array, constant: bool) -> None:
+    def _draw(self, precision: ColumnLanes, mean: ColumnLanes, constant: bool) -> None:
         rows, columns, _ = self.X.shape
         step, sound = (self._wide_step if columns > rows > self.flat_columns else self._step)(precision, mean)
         # Soundness does not depend on β, so staying put when it fails is exact.
@@ -69,17 +71,17 @@ class Regression(Block):
         self.beta, self.cache = self.beta + step, self.cache - times(self.X, step)
         self.skipped += ~sound
 
-    def _compare(self, beta: Array) -> tuple[Array, Array]:
+    def _compare(self, beta: ColumnLanes) -> tuple[Array, Array]:
         rise = once(times(self.X, once(beta - self.beta)))
         return inner(self.o * rise, self.cache - rise / 2), self.cache - rise
 
-    def _step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
+    def _step(self, precision: ColumnLanes, mean: ColumnLanes) -> tuple[Array, Array]:
         """Factorise the p × p precision X'oX + diag(precision)."""
         gradient = transposed(self.X, self.o * self.cache) - precision * (self.beta - mean)
         matrix = add_diagonal(gram(self.X, self.o), precision)
         return solve(matrix, PULL * gradient, JITTER * self.rng.normal(self.beta.shape))
 
-    def _wide_step(self, precision: Array, mean: Array) -> tuple[Array, Array]:
+    def _wide_step(self, precision: ColumnLanes, mean: ColumnLanes) -> tuple[Array, Array]:
         """The same law through an n × n system (Bhattacharya, Chakraborty and Mallick 2016)."""
         root, X, variance = jnp.sqrt(self.o), self.X[:, self.flat_columns :], 1 / precision[self.flat_columns :]
         noise = JITTER * jnp.sqrt(variance) * self.rng.normal(variance.shape)
@@ -101,7 +103,7 @@ class Regression(Block):
         precisions = transposed(self.X**2, self.o)
         precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny ** 0.5)  # a column of zeros
 
-        def step(j: Array, beta: Array, errors: Array, move: Callable[..., Array]) -> tuple[Array, Array]:
+        def step(j: Array, beta: ColumnLanes, errors: RowLanes, move: Callable[..., Array]) -> tuple[Array, Array]:
             old, column = self.beta[j], columns[j]  # not from `beta`, so a GPU need not store that after each step
             mean = once(old + inner(column * self.o, errors) / precisions[j])
             new = once(move(old, mean, precisions[j]))

@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxqr.core.axes import ColumnLanes, Lanes
 from jaxqr.core.products import UNROLL, einsum, inner, inner_last, once, times, total, transposed
 from jaxqr.kernels.model import Model, Rows, Screen
 
 FEW_COLUMNS, FEW_VALUES = 8, 6000  # up to these, written-out sums beat the call to a library's matrix product
 
 
-def loss(model: Model, beta: Array) -> Array:
+def loss(model: Model, beta: ColumnLanes) -> Lanes:
     """L(β) in each lane."""
 
     def of_all_rows() -> Array:
@@ -29,7 +30,7 @@ def loss(model: Model, beta: Array) -> Array:
     return lax.cond((_distance(screen, offset) <= 1).all(), of_near_rows, of_all_rows)
 
 
-def gradient(model: Model, beta: Array) -> Array:
+def gradient(model: Model, beta: ColumnLanes) -> ColumnLanes:
     """∇L(β), or nearly. Hamiltonian moves stay exact with any function of a lane's own β in its place."""
 
     def of_all_rows() -> Array:
@@ -39,7 +40,7 @@ def gradient(model: Model, beta: Array) -> Array:
         return of_all_rows()
     offset = beta - model.pilot.centre
 
-    def of(rows: Rows, rest: Array) -> Array:
+    def of(rows: Rows, rest: ColumnLanes) -> Array:
         slopes = (rows.weights * _on_rows(model, rows, offset, "slope")).astype(rows.X.dtype)
         if _small(rows):
             sums = inner_last(rows.X[:, :, None], once(slopes)[:, None])
@@ -58,7 +59,7 @@ def gradient(model: Model, beta: Array) -> Array:
     return lax.cond(central.all(), lambda: rough, lambda: jnp.where(central, rough, exact()))
 
 
-def _distance(screen: Screen, offset: Array) -> Array:
+def _distance(screen: Screen, offset: ColumnLanes) -> Array:
     return inner(offset, times(screen.metric, offset))
 
 
@@ -67,7 +68,7 @@ def _small(rows: Rows) -> bool:
     return columns <= FEW_COLUMNS or (columns <= UNROLL and columns * count <= FEW_VALUES)
 
 
-def _on_rows(model: Model, rows: Rows, offset: Array, method: str) -> Array:
+def _on_rows(model: Model, rows: Rows, offset: ColumnLanes, method: str) -> Array:
     """The outcome's loss or slope, as (problems, chains, rows)."""
     problems, columns, _ = rows.X.shape
     offset = offset.reshape(columns, problems, -1).astype(rows.X.dtype)

@@ -5,12 +5,12 @@ and do not. They also serve losses that have no mixture form.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxqr.core.block import Block
+from jaxqr.core.axes import ColumnLanes, Lanes, Tree
+from jaxqr.core.block import Block, Carry
 from jaxqr.core.gaussian import add_diagonal, covariance_root
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner, times
@@ -25,7 +25,7 @@ GAIN, DELAY, DECAY = 2, 10, 0.7  # the step size's Robbins-Monro gain at sweep t
 SHORTEST, JITTER = 0.7, 0.6  # trajectories are 0.7 to 1.3 times LENGTH, so that no direction resonates
 
 
-def init(model: Model, beta: Array) -> Tuning:
+def init(model: Model, beta: ColumnLanes) -> Tuning:
     """Evaluate the start."""
     return Tuning(loss(model, beta), jnp.full_like(beta[0], jnp.log(LENGTH / FIRST_STEPS)))
 
@@ -46,25 +46,27 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
 class Hamiltonian(Block):
     """Hamiltonian moves for all coefficients, and pilot proposals for single ones."""
 
-    def __init__(self, rng: Noise, model: Model, beta: Array, current: Array, sigma: Array, step: Array) -> None:
+    def __init__(self, rng: Noise, model: Model, beta: ColumnLanes, current: Lanes, sigma: Lanes, step: Lanes) -> None:
         super().__init__(rng, beta, current, model.flat_columns, model.joint)
         assert model.pilot is not None
         self.model, self.pilot, self.sigma, self.step = model, model.pilot, sigma, step
-        self.acceptance: Any = ACCEPTANCE
+        self.acceptance: Lanes = ACCEPTANCE
 
-    def _draw(self, precision: Array, mean: Array, constant: bool) -> None:
+    def _draw(self, precision: ColumnLanes, mean: ColumnLanes, constant: bool) -> None:
         from blackjax.mcmc import integrators  # slow to import, and the Gibbs step does not need it
 
         root = self.pilot.root if constant else covariance_root(add_diagonal(self.pilot.hessian, precision))
 
-        def force(beta: Array) -> Array:
+        def force(beta: ColumnLanes) -> Array:
             return -times(root.swapaxes(0, 1), gradient(self.model, beta) / self.sigma + precision * (beta - mean))
 
-        def drift(beta: Array, velocity: Array, step: Array, share: float, _: Any, is_last_call: bool) -> Any:
+        def drift(
+            beta: ColumnLanes, velocity: ColumnLanes, step: Lanes, share: float, _: Tree, is_last_call: bool
+        ) -> Tree:
             beta = beta + share * step * velocity
             return beta, None if is_last_call else force(beta), None
 
-        def kick(momentum: Array, push: Array, step: Array, share: float, _: Any) -> Any:
+        def kick(momentum: ColumnLanes, push: ColumnLanes, step: Lanes, share: float, _: Tree) -> Tree:
             momentum = momentum + share * step / (1 + step**2 / 4) * push
             return momentum, None, times(root, momentum), None
 
@@ -79,7 +81,7 @@ class Hamiltonian(Block):
         # Drifts of tan(a/2) around a kick of sin(a) turn a normal by exactly a, so only the rest adds error.
         step = 2 * jnp.tan(LENGTH / steps * (SHORTEST / 2 + JITTER / 2 * self.rng.uniform(steps.shape)))
         momentum = self.rng.normal(self.beta.shape)
-        start: Any = momentum, self.beta, None, times(root, momentum)
+        start: Tree = momentum, self.beta, None, times(root, momentum)
         final, beta, *_ = lax.fori_loop(  # a lane that has taken all its steps stands still
             0, steps.max().astype(jnp.int32), lambda k, at: leapfrog(at, jnp.where(k < steps, step, 0)), start
         )
@@ -92,15 +94,15 @@ class Hamiltonian(Block):
         accept = self.rng.uniform(gain.shape) < self.acceptance
         self.beta, self.cache = select(accept, (beta, there), (self.beta, self.cache))
 
-    def _compare(self, beta: Array) -> tuple[Array, Array]:
+    def _compare(self, beta: ColumnLanes) -> tuple[Array, Array]:
         there = loss(self.model, beta)
         return (self.cache - there) / self.sigma, there
 
-    def _coordinate_step(self) -> Callable[..., tuple[Array, Any]]:
+    def _coordinate_step(self) -> Callable[..., Carry]:
         slack = self.rng.exponential(self.beta.shape)
         centre, hessian, _ = self.pilot
 
-        def step(j: Array, beta: Array, here: Array, move: Callable[..., Array]) -> tuple[Array, Any]:
+        def step(j: Array, beta: ColumnLanes, here: Lanes, move: Callable[..., Array]) -> Carry:
             # Move under the pilot's normal likelihood, then correct for the true one.
             old, precision = beta[j], jnp.broadcast_to(hessian[j, j], beta[j].shape)
             mean = old - inner(hessian[j], beta - centre) / precision

@@ -9,8 +9,9 @@ import pytest
 from samples import line
 
 import jaxqr
-from jaxqr import cli
+from jaxqr import cli, outcomes
 from jaxqr.data import datafile, design
+from jaxqr.fitting import inputs
 
 
 @pytest.fixture
@@ -38,6 +39,11 @@ def test_fit_prints_and_writes_what_the_library_gives(main):
         (None, ["fit", "data.csv", "y ~ (x"], "cannot read the formula"),
         (None, ["fit", "data.csv", "y ~ x", "--tau", "50"], "tau"),
         (None, ["fit", "data.csv", "y ~ x", "--prior", "laso"], "--prior must be one of"),
+        (None, ["fit", "data.csv", "y ~ x", "--normal", "z=0,1"], "each name must be one of"),
+        (None, ["fit", "data.csv", "y ~ x", "--normal", "x=0,1", "--normal", "x=1,1"], "twice"),
+        (None, ["fit", "data.csv", "y ~ x", "--normal", "x=0,1", "--prior", "lasso"], "cannot be combined"),
+        (None, ["fit", "data.csv", "y ~ x", "--cluster", "x,y,x"], "one column or two"),
+        (None, ["fit", "data.csv", "y ~ x", "--serial", "day"], "no column 'day'"),
         (None, ["fit", "data.csv", "y ~ x", "--binary"], "0 and 1"),
         (None, ["fit", "data.csv", "y ~ x", "--lower", "0"], "beyond the limits"),
         (None, ["run", "sprase", "--out", "out"], "the bundled studies are"),
@@ -80,6 +86,30 @@ def test_codes_and_identifiers_reach_the_fit_as_labels(main, monkeypatch):
     assert main("fit", "data.csv", "y ~ x + C(code)", "--cluster", "id")[0] == 0
     built = design.build("y ~ x + C(code)", seen[0], cluster="id")
     assert (built.terms[2:], len(built.labels("cluster"))) == (["C(code)[T.1.10]", "C(code)[T.1.2]"], 300)
+
+
+def test_dependence_and_priors_reach_the_fit(main, monkeypatch):
+    seen = []
+    monkeypatch.setattr(jaxqr, "fit", lambda _, table, tau, **options: seen.append((table, options)), raising=False)
+    more = {"City, State": ["1.1", "1.10", "1.2"] * 100, "year": [*range(1, 21)] * 15}
+    line().assign(**more, day=pd.date_range("2020-01-01", periods=300)[::-1]).to_csv("data.csv", index=False)
+    normals = "--normal", "x=-2,0.5", "--normal", "bs(x, df=4)=0,1e3"
+    assert main("fit", "data.csv", "y ~ x", "--cluster", '"City, State", year', *normals)[0] == 0
+    table, options = seen.pop()
+    assert options["cluster"] == list(more) and table["City, State"].nunique() == 3
+    assert options["prior"].mean == {"x": (-2, 0.5), "bs(x, df=4)": (0, 1000)}
+    for name, periods in ("year", [*range(20)] * 15), ("day", [*range(300)][::-1]):
+        assert main("fit", "data.csv", "y ~ x", "--serial", name)[0] == 0
+        table, options = seen.pop()
+        built = design.build("y ~ x", table, serial=options["serial"])
+        assert inputs.dataset(built, outcomes.Continuous()).dependence.periods.tolist() == periods
+
+
+@pytest.mark.parametrize("text", ["x", "x=1", "=1,2", "x=1,a", "x=1,2,3"])
+def test_a_normal_prior_needs_a_term_and_two_numbers(main, capsys, text):
+    with pytest.raises(SystemExit, match="2"):
+        main("fit", "data.csv", "y ~ x", "--normal", text)
+    assert "such as income=0.5,0.02" in capsys.readouterr().err
 
 
 def test_an_ascii_locale_and_a_damaged_cache(tmp_path):

@@ -13,7 +13,7 @@ from samples import engel, line, mostly_slow
 from scipy import integrate, special, stats
 
 import jaxqr
-from jaxqr import machine, priors, terms
+from jaxqr import checks, machine, priors, terms
 from jaxqr.priors.hyperpriors import log_integral
 
 LAWS = {name: prior for name, prior in oracles.PRIORS.items() if getattr(prior, "sampler", "marginal") == "marginal"}
@@ -136,7 +136,7 @@ def test_flat_coefficients_have_no_draws_and_slopes_have_the_datas_units():
     assert fit.log_prior["beta"].to_numpy() == pytest.approx(-np.log(2 * unit * (1 + size) ** 2))
 
 
-def test_power_scaling_flags_a_conflicting_prior_and_not_the_default():
+def test_power_scaling_flags_a_conflicting_prior_and_not_the_default(tmp_path):
     import arviz
     from arviz_stats import psense_summary
 
@@ -145,7 +145,10 @@ def test_power_scaling_flags_a_conflicting_prior_and_not_the_default():
     with pytest.raises(ValueError, match="give tau, one of 0.5, 0.9"):
         weak.to_arviz()
     with pytest.warns(jaxqr.JaxqrWarning, match="conflict"):
-        tree = jaxqr.fit("foodexp ~ income", engel(), 0.9, prior=priors.Normal({"income": (0.5, 0.02)})).to_arviz()
+        fit = jaxqr.fit("foodexp ~ income", engel(), 0.9, prior=priors.Normal({"income": (0.5, 0.02)}))
+    fit.save(tmp_path / "fit.nc")
+    tree = jaxqr.load(tmp_path / "fit.nc").to_arviz()
+    xarray.testing.assert_identical(tree, fit.to_arviz())
     assert "conflict" in psense_summary(tree).loc["beta[income]", "diagnosis"]
     assert tree["observed_data"]["y"].to_numpy() == pytest.approx(engel()["foodexp"])
     grid, density = arviz.plot_dist_comparison(tree)[1, 0].lines[0].get_data()
@@ -160,6 +163,7 @@ def test_the_log_likelihood_is_the_asymmetric_laplace_one_and_must_fit_in_memory
     residuals = data["y"].to_numpy() - beta[..., :1] - beta[..., 1:] * data["x"].to_numpy()
     expected = stats.laplace_asymmetric.logpdf(residuals, np.sqrt(0.3 / 0.7), scale=sigma / np.sqrt(0.3 * 0.7))
     assert fit.to_arviz()["log_likelihood"]["y"].to_numpy() == pytest.approx(expected)
+    monkeypatch.setattr(checks, "SMALL_JOB", 0)
     monkeypatch.setattr(machine, "memory", lambda: (1e5, "the machine"))
     with pytest.raises(ValueError, match="log likelihood of 60 rows at 800 draws"):
         fit.to_arviz()

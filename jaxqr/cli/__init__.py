@@ -1,6 +1,8 @@
 """The command line."""
 
 import argparse
+import contextlib
+import csv
 import errno
 import sys
 from collections.abc import Sequence
@@ -36,10 +38,14 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument("formula", help='such as "y ~ x + C(g)"')
     fit.add_argument("--tau", type=_numbers, default=[0.5], metavar="0.1,0.5", help="quantile levels (default: 0.5)")
     fit.add_argument("--prior", help="the Bayesian lasso, horseshoe, spike_and_slab, ... (default: weak)")
+    fit.add_argument(
+        "--normal", type=_normal, action="append", metavar="TERM=MEAN,SD", help="a normal prior; repeat for more terms"
+    )
     fit.add_argument("--unshrunk", type=_names, metavar="A,B", help="terms that the prior leaves alone")
     fit.add_argument("--out", metavar="DIR", help="write summary.csv, fit.nc and coefficients.png there")
     fit.add_argument("--overwrite", action="store_true", help="replace a fit that is already in DIR")
-    for name, meaning in ("weights", "row weights"), ("cluster", "clusters, for intervals"), ("group", "groups"):
+    fit.add_argument("--cluster", type=_names, metavar="A[,B]", help="one or two columns that mark dependent rows")
+    for name, meaning in ("weights", "row weights"), ("serial", "times, if nearby rows depend"), ("group", "groups"):
         fit.add_argument(f"--{name}", metavar="COLUMN", help=f"the column of {meaning}")
     for side in "lower", "upper":
         fit.add_argument(
@@ -77,7 +83,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
+    """As in a CSV file, double quotes keep a comma within a name."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) or [""]]
+
+
+def _normal(text: str) -> tuple[str, list[float]]:
+    term, _, numbers = text.rpartition("=")
+    with contextlib.suppress(argparse.ArgumentTypeError):
+        if term and len(pair := _numbers(numbers)) == 2:
+            return term.strip(), pair
+    raise argparse.ArgumentTypeError(f"give a term, its mean and its sd, such as income=0.5,0.02, not {text!r}")
 
 
 def _numbers(text: str) -> list[float]:

@@ -29,11 +29,9 @@ def report(arguments: Namespace) -> str:
 
 def fit(arguments: Namespace) -> str:
     """Fit a data file."""
-    roles = _given(arguments, "weights", "cluster", "group")
-    options = roles | _given(arguments, "unshrunk", "chains", "draws", "warmup", "thin", "seed")
-    if arguments.prior:
-        checks.choice("--prior", name := arguments.prior.replace("-", "_"), priors.BY_NAME)
-        options["prior"] = priors.BY_NAME[name]()
+    numeric, labelled = _given(arguments, "weights", "serial"), _given(arguments, "cluster", "group")
+    options = numeric | labelled | _given(arguments, "unshrunk", "chains", "draws", "warmup", "thin", "seed")
+    options["prior"] = _prior(arguments)
     if limits := _given(arguments, "lower", "upper"):
         options["outcome"] = outcomes.Censored(**limits)
     if arguments.binary:
@@ -51,8 +49,8 @@ def fit(arguments: Namespace) -> str:
                 raise ValueError(f"{out / name} exists: choose another folder, or add --overwrite")
 
     formula = files.readable(arguments.formula)
-    columns = dict.fromkeys((name for role, name in roles.items() if role != "weights"), True)
-    columns |= formulas.columns_in(formula) | ({roles["weights"]: False} if "weights" in roles else {})
+    columns = dict.fromkeys(filter(None, [*labelled.get("cluster", []), labelled.get("group")]), True)
+    columns |= formulas.columns_in(formula) | dict.fromkeys(numeric.values(), False)
     labels = [name for name, is_label in columns.items() if is_label]
     spelling = _given(arguments, "decimal", "encoding", "missing", "sheet")
     table = datafile.read(arguments.file, columns, labels, **spelling)
@@ -65,6 +63,20 @@ def fit(arguments: Namespace) -> str:
         with files.atomic(out / "coefficients.png") as temporary:
             result.plot().savefig(temporary, format="png", dpi=130)
     return repr(result)
+
+
+def _prior(arguments: Namespace) -> priors.Prior | None:
+    if arguments.normal:
+        if arguments.prior not in (None, "normal"):
+            raise ValueError(f"--normal cannot be combined with --prior {arguments.prior}")
+        stated = {files.readable(term): pair for term, pair in arguments.normal}
+        if len(stated) < len(arguments.normal):
+            raise ValueError("--normal names a term twice")
+        return priors.Normal(stated)
+    if not arguments.prior:
+        return None
+    checks.choice("--prior", name := arguments.prior.replace("-", "_"), priors.BY_NAME)
+    return priors.BY_NAME[name]()
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:

@@ -21,6 +21,9 @@ from jaxqr.priors.scale import Fixed
 from jaxqr.spec import Spec
 
 MOST_CROWDING = 0.6  # beyond it, the unshrunk fit is too noisy to bend a shrinkage prior's loss around
+WIDE_COOLING = (
+    0.5  # the power of the pilot's temperature when p is near n or above: at σ*, outer levels lose real slopes
+)
 TEXTBOOK_WEAK_SD = 10.0  # times the root mean square of y, beside a stated scale
 LATENT_TERM_SCALE = 2.5  # of the prior on a term's sd, when y has no units
 JOINT_ROWS = 4  # for each column, from which a move of all the coefficients at once is often accepted
@@ -104,11 +107,15 @@ def _plan(spec: Spec, dataset: Dataset, tau: float, found: Calibrated | None, ch
     if found is not None and found.weights is not None:
         model = model.replace(outcome=Continuous(), weights=found.weights)
     origin = units.coefficients(np.zeros(len(chosen.matrix)), chosen.matrix)
-    plan = Plan(model, None, Restore(origin, units.size * chosen.matrix, units.size), found, weak_sd, True)
+    restore = Restore(origin, units.size * chosen.matrix, units.size)
+    plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled)
     if found is None:
         return plan
-    plan = _stretched_draws(plan, found) if spec.prior is None else _stretched_loss(plan, spec, dataset, chosen, factor)
-    return plan._replace(settled=found.settled)
+    if spec.prior is None:
+        return _stretched_draws(plan, found)
+    if dataset.basis.defect or too_wide(dataset) or (spec.shrinks and found.crowding > MOST_CROWDING):
+        return _one_rate(plan, found, dataset, chosen, factor)
+    return _stretched_loss(plan, found, dataset.basis.white, chosen.X, factor)
 
 
 def _coordinates(spec: Spec, dataset: Dataset, weak_sd: float) -> tuple[Coordinates, Prior, int]:
@@ -132,35 +139,36 @@ def _stretched_draws(plan: Plan, found: Calibrated) -> Plan:
     )
 
 
-def _stretched_loss(plan: Plan, spec: Spec, dataset: Dataset, chosen: Coordinates, factor: float) -> Plan:
+def _stretched_loss(plan: Plan, found: Calibrated, white: Coordinates, X: np.ndarray, factor: float) -> Plan:
     """A prior must meet a likelihood that already has the right width (Ribatet, Cooley and Davison 2012).
 
     The loss at the inverse of the sandwich's map is that of another design matrix and offset.
     """
-    model, found, white = plan.model, plan.calibrated, dataset.basis.white
-    assert found is not None
-    offset = np.zeros(len(model.y)) if model.offset is None else model.offset
-    if dataset.basis.defect or too_wide(dataset) or (spec.shrinks and found.crowding > MOST_CROWDING):
-        centre = chosen.inverse @ white.matrix @ found.centre / factor
-        sd = np.sqrt(np.diag(found.independent).min()) / factor / np.maximum(np.abs(chosen.X).max(0), 1)
-        model = model.replace(scale=model.scale.replace(scale=found.rate / factor), offset=offset)
-        return plan._replace(model=model, start=Pilot(centre, np.diag(sd**-2), np.diag(sd)))
-
-    to_white = white.X.T @ chosen.X / len(model.y)
-    shift = found.shift
-    if spec.shrinks:  # a slope that is shrunk away adds nothing to the bias
-        squares = found.centre**2
-        shift = shift * np.mean(squares / (squares + np.diag(found.covariance)))
-    undo = np.linalg.inv(found.stretch)
-    into_loss, target = undo @ to_white, (found.centre + shift) / factor
-    model = model.replace(
-        X=white.X @ into_loss,
-        offset=offset + white.X @ (found.centre / factor - undo @ target),
-        scale=model.scale.replace(scale=found.sigma / factor),
-    )
+    to_white, undo = white.X.T @ X / len(X), np.linalg.inv(found.stretch)
+    into_loss, target = undo @ to_white, (found.centre + found.shift) / factor
+    model = _at_rate(plan.model, found.sigma / factor, white.X @ (found.centre / factor - undo @ target))
     hessian = factor**2 * into_loss.T @ found.hessian @ into_loss
     start = Pilot(np.linalg.solve(to_white, target), hessian, np.linalg.solve(into_loss, found.root / factor))
-    return plan._replace(model=model, start=start)
+    return plan._replace(model=model.replace(X=white.X @ into_loss), start=start)
+
+
+def _one_rate(plan: Plan, found: Calibrated, dataset: Dataset, chosen: Coordinates, factor: float) -> Plan:
+    """Without an unshrunk fit to stretch the loss around, one σ serves every direction.
+
+    It is warmer than the pilot's, and an outer quantile's outward bias grows in proportion.
+    """
+    white, warmth = dataset.basis.white, found.temperature ** (WIDE_COOLING if too_wide(dataset) else 0)
+    shift = found.shift * warmth / found.temperature
+    model = _at_rate(plan.model, found.rate * warmth / factor, -white.X @ shift / factor)
+    centre = chosen.inverse @ (white.matrix @ (found.centre + shift)) / factor
+    sd = np.sqrt(np.diag(found.independent).min()) / factor / np.maximum(np.abs(chosen.X).max(0), 1)
+    return plan._replace(model=model, start=Pilot(centre, np.diag(sd**-2), np.diag(sd)))
+
+
+def _at_rate(model: Model, sigma: float, offset: np.ndarray) -> Model:
+    """The model with σ fixed, and a further offset."""
+    offset = offset if model.offset is None else model.offset + offset
+    return model.replace(scale=model.scale.replace(scale=sigma), offset=offset)
 
 
 def _with_own_pilots(plans: list[Plan]) -> list[Plan]:

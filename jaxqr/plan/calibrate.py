@@ -32,7 +32,8 @@ class Calibrated(NamedTuple):
     independent: np.ndarray
     sigma: float  # of the pilot
     rate: float  # the one σ that serves best without a stretch
-    crowding: float
+    crowding: float  # by the columns alone
+    temperature: float
     efficiency: float
     near_rows: float  # those from which the density is estimated
     weak_sd: float
@@ -52,7 +53,7 @@ def too_wide(dataset: Dataset) -> bool:
 
 
 def calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: bool = False) -> list[Calibrated]:
-    """With `select`, the pilot has only the likely columns: use its centre, its rate and the two covariances alone."""
+    """With `select`, the pilot has only the likely columns: its Hessian, root and stretch are then not for use."""
     return [found for some in tiles(datasets) for found in _calibrate(datasets[some], levels[some], select)]
 
 
@@ -86,12 +87,13 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
     if select:
         variance = sigma**2 / (problems.tau * (1 - problems.tau) * total(problems.weights))
         covariance = variance[..., None] * np.eye(picks.shape[1])
-        arrays |= {"centre": times(picks, pilot.centre), "independent": covariance}
+        arrays |= {"centre": times(picks, pilot.centre), "shift": times(picks, found.shift), "independent": covariance}
         arrays["covariance"] = covariance * found.inflation[..., None]
     numbers = {
         "sigma": pilot.sigma,
         "rate": sigma * found.inflation,
-        "crowding": rate.crowding(problems),
+        "crowding": rate.crowding(problems._replace(terms=())),
+        "temperature": rate.temperature(problems),
         "efficiency": found.efficiency,
         "near_rows": rate.near_rows(problems),
         "weak_sd": pilot.weak_sd if sd is None else sd,
@@ -107,10 +109,14 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
 def _picks(datasets: Sequence[Dataset]) -> np.ndarray:
     """Matrices that pick each data set's likely columns, and then columns of zeros."""
     chosen = {
-        one: subset.likely_columns(one.problem.X, one.units.into(one.net), one.problem.weights, one.basis.intercept)
+        one: subset.likely_columns(
+            one.basis.standard.X, one.units.into(one.net), one.problem.weights, one.basis.intercept
+        )
         for one in set(datasets)
     }
     picks = np.zeros((len(datasets), datasets[0].basis.X.shape[1], max(1, *map(len, chosen.values()))))
     for pick, one in zip(picks, datasets, strict=True):
         pick[chosen[one], np.arange(len(chosen[one]))] = 1
+        if not one.basis.defect:  # slopes are sparse in the columns as given, not in orthogonal ones
+            pick[:] = one.basis.triangle @ pick
     return picks

@@ -28,7 +28,7 @@ class Spec:
     nodes: dict[Factor, Node]
     levels: dict[Factor, pd.Index]  # of the factors that hold text
     numeric: set[Factor]  # the factors that are one column of numbers
-    coding: formulaic.ModelSpec | None = None  # None if all are: formulaic would take longer than a small fit
+    coding: formulaic.ModelSpec | None = None  # None if all are: formulaic would cost most of a small `predict`
     column_names: list[str] = dataclasses.field(default_factory=list)
 
     @functools.cached_property

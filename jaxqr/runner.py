@@ -75,10 +75,14 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def worker_count() -> int:
-    """One worker for each accelerator, or for each core that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(cores if on_cpu() else 1, jax.local_device_count())
+    """One worker for each accelerator, or for each core."""
+    return max(core_count() if on_cpu() else 1, jax.local_device_count())
 
 
 def tile_width(lanes: int, doubles: float) -> int:

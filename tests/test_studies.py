@@ -21,6 +21,7 @@ from jaxqr.studies import wild
 from jaxqr.studies.study import bundled
 from jaxqr.studies.tiles import Worker
 
+RESULTS = Path(__file__).parents[1] / "experiments" / "results"
 NORMAL = {"e": {"dist": "Normal"}}
 
 
@@ -29,9 +30,13 @@ def data_of(lanes, **keys):
 
 
 @pytest.mark.parametrize("name", bundled())
-def test_bundled_studies_are_valid_and_have_results(name):
-    study = Study.read(name)
-    summary = pd.read_csv(bundled()[name].parent / "results" / name / "summary.csv")
+def test_bundled_studies_are_valid(name):
+    assert Study.read(name).scenarios
+
+
+@pytest.mark.parametrize("folder", sorted(RESULTS.iterdir()), ids=lambda folder: folder.name)
+def test_committed_results_are_of_their_study(folder):
+    study, summary = Study.read(folder.name), pd.read_csv(folder / "summary.csv")
     assert set(summary["method"]) == set(study.methods)
     assert set(summary["replications"]) == {study.replications}
     assert summary["value"].notna().all() and not summary["failed"].any()
@@ -136,7 +141,7 @@ def test_a_real_data_study_scores_in_the_datas_units(tmp_path):
         ("n = 15", "n = 15\ncorrelation = 2", "design.correlation"),
         ("n = 15", "n = 15\np = 20", "qr needs n ≥ p"),
         ("0.25", "25", "tau: should be less than 1"),
-        ('"qr"', '"rq"', "methods: rq"),
+        ('"qr"', '"qq"', "methods: qq"),
         ('"StudentT"', "\"__import__('os')\"", "errors.t: dist"),
         ("df = 4", "df = -4", "errors.t: df"),
         ("df = 4", "nu = 4", "errors.t: nu"),
@@ -223,5 +228,5 @@ def test_gibbs_moves_are_refused_for_censored_data_only_if_asked_for():
     study = Study(methods=["BLqr"], **keys)
     assert study.methods["BLqr"].options(study.scenarios[0])["moves"] == "auto"
     assert study.methods["BLqr"].options(Study.read("sparse").scenarios[0])["moves"] == "gibbs"
-    with pytest.raises(ValueError, match="mine: a censored outcome has no gibbs moves"):
+    with pytest.raises(ValueError, match="mine: moves='gibbs' cannot sample a Censored outcome"):
         Study(methods={"mine": {"prior": "lasso", "moves": "gibbs"}}, **keys)

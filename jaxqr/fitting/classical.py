@@ -18,6 +18,7 @@ from jaxqr.fitting.fitted import Fitted
 from jaxqr.inference import calibration
 from jaxqr.outcomes import Continuous, check_loss
 from jaxqr.plan.calibrate import calibrate
+from jaxqr.plan.dataset import Dataset
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,6 +73,13 @@ def rq(
     doubts.about_data(design, result._dataset, levels)
     doubts.about_fit(design, result._dataset, levels, {"beta": result.beta})
     return result
+
+
+def sandwich_errors(datasets: Sequence[Dataset], levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """Each problem's default errors, and its degrees of freedom: the rows from which its density is estimated."""
+    found = calibrate(datasets, levels)
+    errors = [one.errors(dataset) * one.efficiency**0.5 for one, dataset in zip(found, datasets, strict=True)]
+    return np.array(errors), np.array([[one.near_rows / 2] for one in found])
 
 
 class RqFit(Fitted):
@@ -152,11 +160,7 @@ class RqFit(Fitted):
 
     @functools.cached_property
     def _sandwich(self) -> tuple[np.ndarray, np.ndarray]:
-        """The errors, and each level's degrees of freedom: the rows from which its density is estimated."""
-        found = calibrate([self._dataset] * len(self.levels), self.levels.tolist())
-        return np.array([one.errors(self._dataset) * one.efficiency**0.5 for one in found]), np.array(
-            [[one.near_rows / 2] for one in found]
-        )
+        return sandwich_errors([self._dataset] * len(self.levels), self.levels.tolist())
 
     def _asymptotic(self, method: str) -> np.ndarray | None:
         design, (X, matrix, _) = self.design, self.design.basis.white

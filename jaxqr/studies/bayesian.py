@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +11,6 @@ from jaxqr import checks, priors, runner
 from jaxqr.core.axes import ColumnLanes, Numeric, Seeds
 from jaxqr.core.products import times
 from jaxqr.core.pytree import one_lane
-from jaxqr.data.basis import Basis
 from jaxqr.inference import calibration
 from jaxqr.inference.calibration import Calibration
 from jaxqr.kernels.model import Model
@@ -20,11 +18,10 @@ from jaxqr.kernels.summary import Summary, summarise
 from jaxqr.plan import lanes
 from jaxqr.plan.build import Restore, as_given, build
 from jaxqr.plan.dataset import Dataset
-from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.route import routed
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.spec import Spec
-from jaxqr.studies.scenario import LEVEL, Fits, Scenario, Tile
+from jaxqr.studies.scenario import LEVEL, Fits, Options, Scenario, Tile
 from jaxqr.terms import RandomIntercept, Term
 
 MOST_SKIPPED = 0.5  # of a chain's sweeps, beyond which it has failed
@@ -47,7 +44,7 @@ class Bayesian:
 
     prior: Prior | None
 
-    def options(self, scenario: Scenario) -> dict[str, Any]:
+    def options(self, scenario: Scenario) -> Options:
         """The arguments with which `fit` samples the same posterior."""
         raise NotImplementedError
 
@@ -57,14 +54,9 @@ class Bayesian:
         options = self.options(scenario)
         return Spec(**{name: options[name] for name in fields & set(options)}).checked("weights" in options)
 
-    @property
-    def has_own_prior(self) -> bool:
-        """Whether the prior is a user's class."""
-        return self.prior is not None and type(self.prior) not in priors.BY_NAME.values()
-
     def fit(self, tile: Tile) -> Fits:
         """Estimates, intervals and diagnostics."""
-        spec, datasets = self.spec(tile.scenario), self._datasets(tile)
+        spec, datasets = self.spec(tile.scenario), tile.datasets(self.options(tile.scenario))
         found, size, sound = self._sample(tile, spec, datasets)
         mean, sd, mcse, kept, r_hat, skipped, others = jax.tree.map(
             lambda a: np.moveaxis(a, -1, 0).astype(float), found
@@ -97,22 +89,6 @@ class Bayesian:
         """The chains' summary, the unit of its variables other than β, and which problems could be set up."""
         raise NotImplementedError
 
-    def _datasets(self, tile: Tile) -> list[Dataset]:
-        scenario, options, datasets = tile.scenario, self.options(tile.scenario), []
-        terms, positions = options.get("terms", ()), {name: [j] for j, name in enumerate(scenario.terms)}
-        labels = scenario.labelling()
-        dependence = Dependence(
-            (labels["cluster"],) if "cluster" in options else (), labels["row"] if "serial" in options else None
-        )
-        for i, (X, y) in enumerate(zip(tile.data.X, scenario.outcome.linearised(tile.data.y), strict=True)):
-            weights = tile.data.weights[i] / tile.data.weights[i].mean() if "weights" in options else None
-            if not np.isfinite(X.sum() + y.sum()):  # it is reported as failed, and must not stop the others
-                X, y = np.zeros_like(X), np.zeros_like(y)
-            columns = [term.columns(table := tile.table(i), table) for term in terms]
-            basis = Basis(X, scenario.terms, scenario.intercept)
-            datasets.append(Dataset(basis, y, options["outcome"], positions, weights, None, columns, dependence))
-        return datasets
-
 
 @dataclasses.dataclass(frozen=True)
 class Default(Bayesian):
@@ -137,16 +113,12 @@ class Default(Bayesian):
             checks.choice(name, getattr(self, name), (True, False))
         Spec(self.prior, self.scale, terms=self.terms, standardize=self.standardize, moves=self.moves).checked()
 
-    def options(self, scenario: Scenario) -> dict[str, Any]:
+    def options(self, scenario: Scenario) -> Options:
         groups = [RandomIntercept(by="group")] if scenario.groups and self.group else []
-        columns = {
-            "cluster": scenario.clusters and self.cluster and "cluster",
-            "weights": scenario.weighted and self.weights and "weights",
-            "serial": self.serial and "row",
-        }
+        columns = {role: name for role, name in scenario.roles.items() if getattr(self, role)}
         options = {name: getattr(self, name) for name in ("prior", "scale", "standardize", "unshrunk", "moves")}
         options |= {"outcome": scenario.outcome, "terms": [*groups, *self.terms]}
-        return options | {role: name for role, name in columns.items() if name}
+        return options | columns | ({"serial": "row"} if self.serial else {})
 
     def _sample(self, tile: Tile, spec: Spec, datasets: list[Dataset]) -> tuple[Summary, Numeric, Numeric]:
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
@@ -173,7 +145,7 @@ class Bayes(Bayesian):
     def __post_init__(self) -> None:
         Spec(self.prior, self.scale, moves=self.moves).textbook().checked()
 
-    def options(self, scenario: Scenario) -> dict[str, Any]:
+    def options(self, scenario: Scenario) -> Options:
         spec = Spec(self.prior, self.scale if scenario.outcome.known_scale is None else None, scenario.outcome)
         terms = [RandomIntercept(by="group", scale=1.0)] if scenario.groups else []
         return vars(spec.textbook()) | {"terms": terms, "moves": self.moves}
@@ -195,5 +167,5 @@ class Published(Bayes):
 
     moves: str = "gibbs"
 
-    def options(self, scenario: Scenario) -> dict[str, Any]:
+    def options(self, scenario: Scenario) -> Options:
         return super().options(scenario) | ({} if scenario.outcome.has_gibbs_step else {"moves": "auto"})

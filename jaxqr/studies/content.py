@@ -2,22 +2,26 @@
 
 Code is known by the program that JAX traces from it. That holds every constant, closure, global and helper that has
 a say in the result, and no comment or name. A second reading, of the Python objects, says which of them changed.
+Plain Python, which JAX cannot trace, is known by that reading alone.
 """
 
+import contextlib
 import functools
 import hashlib
 import re
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator
-from typing import Any, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
 import jax
 import numpy as np
 import pandas as pd
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
 import jaxqr
+from jaxqr.studies.plain import GLOBAL_GENERATORS, Function
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -31,14 +35,30 @@ class Code(TypedDict):
     parts: dict[str, str]  # a digest for each function, global and closure variable that it reaches
 
 
-def of_code(source: object, function: Callable[..., object], calls: list[tuple[object, ...]]) -> Code:
-    """The record of `source`, which `function` runs on each of these tuples of arguments or their shapes."""
+def traced(function: Function, arguments: tuple[object, ...]) -> ClosedJaxpr:
+    """The function's program for these arguments or their shapes."""
     with jax.enable_x64(True):  # a new lambda, since JAX remembers an old function's trace when a global changes
-        programs = [_program(jax.make_jaxpr(lambda *values: function(*values))(*call)) for call in calls]
+        return jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+
+
+def of_code(source: object, programs: Sequence[ClosedJaxpr] = ()) -> Code:
+    """The record of `source`, from which these programs were traced. Plain Python has none."""
     reader = _Reader()
     reader.parts["its arguments or settings"] = reader.digest(source)
     versions = f"jax {jax.__version__}, jaxqr {jaxqr.__version__}"
-    return {"program": _hash(programs), "traced_by": versions, "parts": reader.parts}
+    digests = [of_program(program) for program in programs] or list(reader.parts.values())
+    return {"program": _hash(digests), "traced_by": versions, "parts": reader.parts}
+
+
+def is_own(part: object) -> bool:
+    """Whether a prior, term or outcome is of a class from outside jaxqr."""
+    return part is not None and type(part).__module__.partition(".")[0] != "jaxqr"
+
+
+def modules_of(source: object) -> list[types.ModuleType]:
+    """The user's own modules that it reaches."""
+    (reader := _Reader()).digest(source)
+    return [sys.modules[name] for name in sorted(reader.modules & set(sys.modules) - {"__main__"})]
 
 
 def change(stored: Code, asked: Code) -> str | None:
@@ -63,18 +83,18 @@ def _hash(value: object) -> str:
     return hashlib.sha256(data if isinstance(data, bytes) else ascii(data).encode()).hexdigest()[:16]
 
 
-def _program(closed: Any) -> str:
+def of_program(closed: ClosedJaxpr | Jaxpr) -> str:
     """The digest of a jaxpr: its operations, their wiring, and its constants in full."""
-    jaxpr, numbers = getattr(closed, "jaxpr", closed), dict[object, int]()
+    jaxpr, numbers = closed.jaxpr if isinstance(closed, ClosedJaxpr) else closed, dict[object, int]()
 
-    def variable(v: Any) -> object:
-        return _Reader().digest(v.val) if hasattr(v, "val") else (numbers.setdefault(v, len(numbers)), str(v.aval))
+    def variable(v: Var | Literal) -> object:
+        return _Reader().digest(v.val) if isinstance(v, Literal) else (numbers.setdefault(v, len(numbers)), str(v.aval))
 
     def setting(name: str, value: object) -> object:
         if isinstance(value, tuple | list):
             return [setting(name, item) for item in value]
-        if hasattr(value, "eqns"):
-            return _program(value)
+        if isinstance(value, ClosedJaxpr | Jaxpr):
+            return of_program(value)
         if name == "callback":  # Python that runs outside the program
             return _Reader().whole(value)
         return of_values(value) if isinstance(value, np.ndarray) else _ADDRESS.sub("", repr(value))
@@ -92,6 +112,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.parts: dict[str, str] = {}  # the innermost come first
+        self.modules: set[str] = set()  # the user's own
         self._seen: dict[int, object] = {}
         self._names: set[str] = set()  # all that the code read so far mentions
 
@@ -103,6 +124,8 @@ class _Reader:
         """The digest of a value, apart from the named parts, which are recorded on the way."""
         if value is None or isinstance(value, str | bytes | int | float | complex):
             return _hash(value)
+        if any(value is generator for generator in GLOBAL_GENERATORS):  # each call seeds it
+            return _hash(type(value).__name__)
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return of_values(np.asarray(jax.random.key_data(value)))
         if hasattr(type(value), "__array__") and not isinstance(value, type):
@@ -128,9 +151,12 @@ class _Reader:
             yield from (value.__func__, value.__self__)
         elif isinstance(value, property):
             yield value.fget
+        elif isinstance(value, classmethod | staticmethod):
+            yield value.__func__
         elif isinstance(value, types.ModuleType):
             yield value.__name__
         elif isinstance(value, types.FunctionType) and _is_users(value.__globals__.get("__name__", "")):
+            self.modules.add(value.__module__)
             self._read_function(value)
         elif isinstance(value, type) and _is_users(value.__module__):
             members = {k: v for k, v in vars(value).items() if not k.startswith("_abc") and k[:2] != "__"}
@@ -142,10 +168,8 @@ class _Reader:
             yield from _closure(value).values()
         else:
             yield type(value)
-            try:
+            with contextlib.suppress(Exception):  # a lock or an open file has none
                 yield value.__reduce_ex__(4)[1:3]  # the state that pickle would store
-            except TypeError:  # such as a lock or an open file
-                return
 
     def _read_function(self, function: types.FunctionType) -> None:
         label, outer, self._names = function.__qualname__.rpartition("<locals>.")[2], self._names, set()
@@ -156,6 +180,7 @@ class _Reader:
         modules = [value for value in used.values() if isinstance(value, types.ModuleType)]
         for module in modules:  # which grows, for a module within a package
             if _is_users(module.__name__):
+                self.modules.add(module.__name__)
                 members = {name: vars(module)[name] for name in names if name in vars(module)}
                 used |= {f"{module.__name__}.{name}": value for name, value in members.items()}
                 modules += [v for v in members.values() if isinstance(v, types.ModuleType) and v not in modules]

@@ -11,6 +11,8 @@ import filelock
 import numpy as np
 
 from jaxqr import files
+from jaxqr.core.axes import Numeric
+from jaxqr.studies.measures import UNCONVERGED
 
 FORMAT = 2
 REPORTS = "summary.csv", "replications.csv", "tables.md", "tables.tex", "report.html"
@@ -60,14 +62,18 @@ class Folder:
         except (FileNotFoundError, EOFError, ValueError, NotImplementedError, zipfile.BadZipFile):
             return None
 
-    def write_tile(self, token: str, scenario: int, number: int, record: dict[str, Any]) -> None:
+    def write_tile(self, token: str, scenario: int, number: int, record: dict[str, Numeric]) -> None:
         """Store a tile's records."""
         with files.atomic(self._tile(token, scenario, number)) as temporary, temporary.open("wb") as file:
             np.savez(file, **record)
 
-    def has_tiles(self, token: str) -> bool:
-        """Whether a method has stored anything."""
-        return any((self.path / "tiles").glob(f"{int(token, 16):012x}-*.npz"))
+    def has_fits(self, token: str) -> bool:
+        """Whether a method has stored anything but failures."""
+        for path in (self.path / "tiles").glob(f"{int(token, 16):012x}-*.npz"):
+            record = self.read_tile(token, *map(int, path.stem.split("-")[1:]))
+            if record and (record["status"] <= UNCONVERGED).any():
+                return True
+        return False
 
     def _tile(self, token: str, scenario: int, number: int) -> Path:
         return self.path / "tiles" / f"{int(token, 16):012x}-{scenario}-{number}.npz"

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxqr import checks
 from jaxqr.sampling import sample
-from jaxqr.studies import content
+from jaxqr.studies import content, own
 from jaxqr.studies.bayesian import Bayes, Bayesian
 from jaxqr.studies.estimator import Estimator
 from jaxqr.studies.laws import Law
@@ -47,18 +47,29 @@ def of_code(study: Study) -> dict[str, content.Code]:
 
     key, found = jax.random.key(0, impl="threefry2x32"), {}
     if study.generator:
-        found["generator"] = content.of_code(study.generator.generate, study.scenarios[0].generate, [(key, floats())])
+        scenario = study.scenarios[0]
+        programs = [] if scenario.from_seeds else [content.traced(scenario.generate, (key, floats()))]
+        found["generator"] = content.of_code(study.generator.generate, programs)
+        if content.is_own(scenario.outcome):
+            found["generator.outcome"] = content.of_code(scenario.outcome)
     for name, law in study.errors.items():
         if objects := [part.dist for part in (law, *law.mixture) if not isinstance(part.dist, str | None)]:
-            found[f"errors.{name}"] = content.of_code(objects, functools.partial(_use_law, law), [(key, floats())])
+            found[f"errors.{name}"] = content.of_code(
+                objects, [content.traced(functools.partial(_use_law, law), (key, floats()))]
+            )
     sizes = sorted({(scenario.rows, len(scenario.terms)) for scenario in study.scenarios})
     calls: list[tuple[object, ...]] = [(key, floats(rows, columns), floats(rows), floats()) for rows, columns in sizes]
     for name, method in study.methods.items():
         if isinstance(method, Estimator):
-            found[f"methods.{name}"] = content.of_code(method.function, method.function, calls)
-        elif isinstance(method, Bayesian) and method.has_own_prior:
-            chain = functools.partial(sample, prior=method.prior, unshrunk=int(study.scenarios[0].intercept))
-            found[f"methods.{name}"] = content.of_code(method.prior, chain, calls)
+            traceable = all(map(method.is_traceable, study.scenarios))
+            programs = [content.traced(own.keyed(method.function, 3), call) for call in calls if traceable]
+            found[f"methods.{name}"] = content.of_code(method.function, programs)
+        elif isinstance(method, Bayesian):
+            if content.is_own(method.prior):
+                chain = functools.partial(sample, prior=method.prior, unshrunk=int(study.scenarios[0].intercept))
+                found[f"methods.{name}"] = content.of_code(method.prior, [content.traced(chain, c) for c in calls])
+            if terms := [term for term in method.spec(study.scenarios[0]).terms if content.is_own(term)]:
+                found[f"methods.{name}.terms"] = content.of_code(terms)
     return found
 
 

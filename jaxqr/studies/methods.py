@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxqr import checks, priors, runner
 from jaxqr.classical import batch, errors, least_squares, wild
+from jaxqr.fitting.classical import sandwich_errors
 from jaxqr.inference import calibration
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.priors.reciprocal import SAMPLERS
@@ -51,10 +52,26 @@ class Classical:
         return {"estimate": beta.T, "sound": sound, "se": se, "lower": lower, "upper": upper}
 
 
-Method = Bayesian | Classical | Estimator
+@dataclasses.dataclass(frozen=True)
+class Rq:
+    """What `jaxqr.rq` and its `summary` do by default. It is told the design's clusters and weights."""
+
+    def fit(self, tile: Tile) -> Fits:
+        """Exact estimates, with the errors of the adaptive sandwich."""
+        (X, y, tau), datasets = tile.lanes_last(), tile.datasets(tile.scenario.roles)
+        weights = tile.data.weights.T if tile.scenario.weighted else np.ones_like(y)
+        beta, sound = runner.call(batch.solve, X * weights[:, None], y * weights, tau)
+        se, freedom = sandwich_errors(datasets, tile.tau.tolist())
+        lower, upper = calibration.interval(beta.T, se, freedom, LEVEL)
+        sound = sound & [not dataset.basis.defect for dataset in datasets]
+        return {"estimate": beta.T, "sound": sound, "se": se, "lower": lower, "upper": upper}
+
+
+Method = Bayesian | Classical | Rq | Estimator
 
 NAMED: dict[str, Method] = {
     "default": Default(),
+    "rq": Rq(),
     **{name: Bayes(kind()) for name, kind in priors.BY_NAME.items() if name != "lasso"},
     "bayesian_lasso": Bayes(priors.Lasso()),  # the papers' "lasso" is least squares
     **{f"BrALqr.{s[0].upper()}": Published(priors.ReciprocalAdaptiveLasso(1.0, 1.0, s)) for s in SAMPLERS},

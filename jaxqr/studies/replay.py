@@ -36,13 +36,15 @@ def replay(
     data = {name: values for name, values in table.items() if name.startswith("x")}
     formula = f"y ~ {' + '.join([str(first), *data])}"
     data["y"] = tile.data.y[0]
+    columns = table | data | ({"weights": tile.data.weights[0]} if tile.scenario.weighted else {})
     if chosen == NAMED["qr"]:
         return rq(formula, data, cell[1], **options)
+    if chosen == NAMED["rq"]:
+        return rq(formula, columns, cell[1], **tile.scenario.roles | options)
     if not isinstance(chosen, Bayesian):  # cross-validated or a user's own: there is no fuller fit than the study's
         found = chosen.fit(Worker(study).tile(scenario, np.array([lane]), method))
         return {name: values[0] for name, values in found.items()} | {"data": data}
     given = chosen.options(tile.scenario)
     names = dict(zip(tile.scenario.terms[first:], data, strict=False))  # a real table's terms have names of their own
     given["unshrunk"] = [names.get(term, term) for term in given["unshrunk"]]
-    weights = {"weights": tile.data.weights[0]} if tile.scenario.weighted else {}
-    return fit(formula, table | data | weights, cell[1], **given | options)
+    return fit(formula, columns, cell[1], **given | options)

@@ -51,13 +51,19 @@ class Results:
         parts = []
         for key, records in self._records.items():
             status = records["status"].ravel()
+            message = np.ravel(records.get("message", ""))
             columns = {
                 "status": np.array(["ok", "unconverged", "failed"])[status.clip(max=2)],
-                "reason": np.array(REASONS)[status],
+                "reason": np.where(message == "", np.array(REASONS)[status], message),
             }
             columns |= {name: records[name].ravel() for name in ("mad", "pinball", "r_hat", "ess") if name in records}
             parts.append(self._labels(*key).assign(**columns))
         return pd.concat(parts, ignore_index=True)
+
+    def raised(self, method: str) -> list[str]:
+        """The errors that plain Python code raised in a method's replications."""
+        found = (np.ravel(records.get("message", "")) for key, records in self._records.items() if key[1] == method)
+        return [str(message) for messages in found for message in messages[messages != ""]]
 
     @one_at_a_time
     def estimates(self, method: str, scenario: int = 0) -> pd.DataFrame:
@@ -126,7 +132,11 @@ class Results:
         count = min(lanes, len(tiles) * width) // cells
         if count < 2:
             return {}
-        joined = {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
+        joined = {
+            name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0] if all(name in t for t in tiles)
+        }
+        if np.isnan(joined.get("se", 0)).all():  # an estimator that gives none has no intervals
+            joined = {k: v for k, v in joined.items() if k not in ("se", "lower", "upper", "selected")}
         return {
             k: v if k == "trace" else v[: count * cells].reshape(count, cells, *v.shape[1:]) for k, v in joined.items()
         }

@@ -1,5 +1,6 @@
 """Running a study into a folder, and resuming it."""
 
+import contextlib
 import datetime
 import functools
 import importlib.metadata
@@ -16,6 +17,7 @@ from jaxqr import checks, runner
 from jaxqr.studies import content, identity, tiles, upgrade
 from jaxqr.studies import folder as folders
 from jaxqr.studies.folder import Folder
+from jaxqr.studies.processes import Processes
 from jaxqr.studies.results import Results
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
@@ -45,15 +47,15 @@ def run_study(
     Args:
         study: A `Study`, a TOML file or a bundled study's name.
         out: A new folder, or one that holds part of this study.
-        workers: Threads. The default uses every core or GPU.
+        workers: Threads, and processes for plain Python functions. The default uses every core or GPU.
         width: Lanes in a tile, for a new folder. The default suits this machine's device.
         slurm: Run on a cluster: `jobs`, and submitit's parameters such as `timeout_min`.
         progress: Whether to show a bar. The default does in terminals and notebooks.
     """
     study, folder = study.afresh() if isinstance(study, Study) else Study.read(study), Folder(os.fspath(out))
     workers, width = (v if v is None else checks.count(k, v) for k, v in (("workers", workers), ("width", width)))
-    worker = Worker(study)
-    with folder.locked():
+    worker = Worker(study, Processes(workers))
+    with folder.locked(), contextlib.closing(worker.processes):
         manifest = _extended(folder, worker, width)
         lanes = study.replications * len(study.cells)
         jobs = [
@@ -76,6 +78,9 @@ def run_study(
                 cluster.run(work, functools.partial(missing, folder), todo, folder.path / "slurm", slurm, bar)
         results = Results(folder.path)
         results.write()
+    for name in study.methods:
+        if raised := results.raised(name):
+            checks.warn(f"{len(raised):,} fits of {name} failed with an error. The first: {raised[0]}")
     return results
 
 
@@ -96,7 +101,8 @@ def compute(worker: Worker, folder: Folder, jobs: list[Job], workers: int | None
 
 
 def _on_a_node(study: Study, folder: Folder, workers: int | None, jobs: list[Job]) -> None:
-    compute(Worker(study), folder, missing(folder, jobs), workers, lambda: None)
+    with contextlib.closing(Processes(workers)) as processes:
+        compute(Worker(study, processes), folder, missing(folder, jobs), workers, lambda: None)
 
 
 def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, Any]:
@@ -110,10 +116,10 @@ def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, An
     for name in study.methods:
         new = {"token": uuid.uuid4().hex[:12], "settings": identity.of_method(study, name)}
         stored, key = manifest["methods"].setdefault(name, new), f"methods.{name}"
-        change = identity.difference(stored["settings"], new["settings"], key)
-        if folder.has_tiles(stored["token"]):
-            changes.append(change)
-        elif edits.pop(key, None) or change:  # it failed or was stopped before it stored anything
+        if folder.has_fits(stored["token"]):
+            changes.append(identity.difference(stored["settings"], new["settings"], key))
+        else:  # it failed or was stopped before it stored a fit, so it may have been mended
+            edits |= {key: None, f"{key}.terms": None}
             manifest["methods"][name] = new
     changes += [f"{key}: {edit}" for key, edit in edits.items() if edit]
     if change := next(filter(None, changes), None):

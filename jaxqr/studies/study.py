@@ -11,6 +11,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, model_validator
 
 from jaxqr import checks, files
+from jaxqr.studies import content
 from jaxqr.studies import methods as estimators
 from jaxqr.studies.bayesian import Bayesian, chains
 from jaxqr.studies.custom import Custom
@@ -77,7 +78,7 @@ class Study(Strict):
         checks.memory(fits * sum(60 + 8 * len(s.terms) for s in self.scenarios), "replications: the results")
         for scenario in self.scenarios:
             for name, method in self.methods.items():
-                if method == estimators.NAMED["qr"] and len(scenario.terms) > scenario.rows:
+                if method in (estimators.NAMED["qr"], estimators.NAMED["rq"]) and len(scenario.terms) > scenario.rows:
                     raise ValueError(f"methods: {name} needs n ≥ p, and one scenario has {scenario.name}")
                 if isinstance(method, Bayesian):
                     _check_method(name, method, scenario)
@@ -113,8 +114,10 @@ class Study(Strict):
         for name, method in methods.items():
             if isinstance(method, estimators.Estimator):
                 methods[name] = estimators.Estimator(method.function)
-            elif isinstance(method, Bayesian) and method.has_own_prior:
-                chains.clear_cache()
+            elif isinstance(method, Bayesian):
+                spec = method.spec(self.scenarios[0])
+                if any(map(content.is_own, (spec.prior, spec.outcome, *spec.terms))):
+                    chains.clear_cache()
         return self.replace(methods=methods)
 
     @functools.cached_property

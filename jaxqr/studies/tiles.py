@@ -6,7 +6,6 @@ seed, the scenario, the error law's name and the replication, so all methods see
 
 import functools
 import zlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +13,12 @@ import numpy as np
 from jax import Array
 
 from jaxqr import runner
+from jaxqr.core.axes import Numeric
 from jaxqr.kernels.summary import KEPT
 from jaxqr.outcomes import check_loss
 from jaxqr.studies.measures import FAILED, OK, UNCONVERGED
-from jaxqr.studies.scenario import Data, Scenario, Tile
+from jaxqr.studies.processes import InThisProcess, Processes
+from jaxqr.studies.scenario import Data, Fits, Scenario, Tile
 from jaxqr.studies.study import Study
 
 MOST_R_HAT = 1.1
@@ -28,8 +29,8 @@ TILE_WORK = 1.5e11  # sweeps × rows × columns × (columns + 20) × lanes: roug
 class Worker:
     """Holds the study's compiled generators."""
 
-    def __init__(self, study: Study) -> None:
-        self.study, levels = study, np.array(study.tau)
+    def __init__(self, study: Study, processes: Processes | None = None) -> None:
+        self.study, self.processes, levels = study, processes or InThisProcess(), np.array(study.tau)
         self._generators = [runner.program(jax.vmap(functools.partial(_draw, study.seed, s))) for s in study.scenarios]
         quantiles = jax.jit(lambda tau: jnp.concatenate([law.quantile(tau) for law in study.errors.values()]))
         self._quantiles = runner.call(quantiles, levels) if study.errors else 0 * levels
@@ -37,11 +38,13 @@ class Worker:
 
     def tile(self, scenario: int, lanes: np.ndarray, method: str = "") -> Tile:
         """The data sets of some lanes. Their arrays are read-only."""
-        study, (data, tau, seed) = self.study, self._recent(scenario, tuple(lanes.tolist()))
+        study, (data, tau, seed, messages) = self.study, self._recent(scenario, tuple(lanes.tolist()))
         seed = seed ^ np.uint32(_number(method))
-        return Tile(study.scenarios[scenario], data, tau.copy(), seed, study.warmup, study.draws, study.precision)
+        settings = study.warmup, study.draws, study.precision
+        return Tile(study.scenarios[scenario], data, tau.copy(), seed, *settings, self.processes, messages)
 
-    def _generate(self, scenario: int, lanes: tuple[int, ...]) -> tuple[Data, np.ndarray, np.ndarray]:
+    def _generate(self, scenario: int, lanes: tuple[int, ...]) -> tuple[Data, Numeric, Numeric, Numeric]:
+        """With their levels, the seeds for their fits, and a plain generator's messages."""
         study = self.study
         replication, cell = np.divmod(lanes, len(study.cells))
         names, tau = (
@@ -50,7 +53,9 @@ class Worker:
         )
         lane = replication, names, tau, cell // len(study.tau), self._quantiles[cell]
         data, seed = runner.call(self._generators[scenario], *lane)
-        return data, tau, seed
+        from_seeds = study.scenarios[scenario].from_seeds
+        data, messages = from_seeds(data, tau, self.processes) if from_seeds else (data, None)
+        return data, tau, seed, messages
 
     def compute(self, scenario: int, method: str, number: int, width: int) -> dict[str, np.ndarray]:
         """Always a whole tile, so that more replications never change the lanes that exist."""
@@ -91,7 +96,7 @@ def _draw(
     return scenario.generate(key, tau, *law), jax.random.key_data(jax.random.fold_in(chain, (tau * 1e9).astype(int)))
 
 
-def scored(tile: Tile, fits: dict[str, Any]) -> dict[str, np.ndarray]:
+def scored(tile: Tile, fits: Fits) -> dict[str, np.ndarray]:
     """The fits with their losses and status."""
     data, estimate = tile.data, fits["estimate"]
     mu = (data.X_test @ estimate[..., None])[..., 0]
@@ -100,10 +105,11 @@ def scored(tile: Tile, fits: dict[str, Any]) -> dict[str, np.ndarray]:
     pinball = check_loss(data.y_test - tile.scenario.outcome.quantile(mu), tile.tau[:, None]).mean(1) * data.unit
 
     status = np.where(fits.get("r_hat", 0 * mad) > MOST_R_HAT, UNCONVERGED, OK)
-    usable = np.isfinite(data.y).all(1) & np.isfinite(data.X).all((1, 2))
-    for reason, passed in zip(FAILED, (fits["sound"], np.isfinite(estimate).all(1), usable), strict=True):
+    for reason, passed in zip(FAILED, (fits["sound"], np.isfinite(estimate).all(1), tile.usable), strict=True):
         status = np.where(passed, status, reason)
     record = {name: values for name, values in fits.items() if name not in ("sound", "effects", "trace")}
+    if tile.messages is not None:
+        record["message"] = np.where(tile.usable, fits.get("message", ""), tile.messages)
     if "lower" in fits:
         record.setdefault("selected", (fits["lower"] > 0) | (fits["upper"] < 0))
     return record | {"truth": data.beta, "mad": mad, "pinball": pinball, "status": status.astype(np.int8)}

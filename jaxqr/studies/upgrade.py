@@ -30,7 +30,7 @@ def from_format_1(folder: Folder, manifest: dict[str, Any], worker: Worker, aske
         settings = method["settings"]
         # The stored losses vouch for a table, but not for a generator's training rows
         users = settings.pop("values", None) is not None or "generator" in stored
-        method["unchecked"] = users and folder.has_tiles(method["token"])  # until a run that includes it
+        method["unchecked"] = users and folder.has_fits(method["token"])  # until a run that includes it
         if "censored" in stored.get("design", {}) and settings.get("moves") == "gibbs":
             settings["moves"] = "auto"  # which is what ran
 
@@ -41,7 +41,7 @@ def from_format_1(folder: Folder, manifest: dict[str, Any], worker: Worker, aske
     stored[source] = asked[source] | stored[source]
     if stored != asked:
         return None  # the comparison of the records names the difference
-    if not np.allclose(sums, _sums(scenario.as_given or scenario, study.tau), rtol=ROUNDING, atol=0):
+    if scenario.from_seeds or not np.allclose(sums, _sums(scenario.as_given or scenario, study.tau), ROUNDING, 0):
         return f"{source} gives other values than before"
     if scenario.as_given:
         checks.warn(f"the fits in {folder.path} were standardised by wild values, so they are computed again")

@@ -1,0 +1,151 @@
+"""A study's "default" is what `fit` does, and its figures agree with answers that are known otherwise."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from own_parts import Discounted, Waves
+from samples import mostly_slow
+from scipy import stats
+
+import jaxqr
+from jaxqr import Default, Study, priors
+from jaxqr.studies import content, identity
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
+
+NORMAL = {"e": {"dist": "Normal"}}
+LINE = {"n": 120, "beta": [1, 0], "intercept": 2, "test": 5}
+GROUPS = {"groups": {"count": 12, "shared": [2]}}
+
+
+def awkward(key, tau):
+    """Years and incomes, a response in millions, four wild values, and weights."""
+    year, income, errors, weights = jax.random.normal(key, (4, 120))
+    X, beta = jnp.c_[jnp.ones(120), 2000 + 10 * year, 1e-3 * jnp.exp(income)], jnp.array([5e8, 2e3, -1e7])
+    y = (X @ beta + 3e4 * errors).at[:4].set(jnp.array([1e15, 1e12, -1e12, 0]))
+    return {"X": X, "y": y, "beta": beta, "weights": jnp.exp(weights / 2)}
+
+
+def linear(**design):
+    return {"design": LINE | design, "errors": NORMAL}
+
+
+AWKWARD = {"generator": {"generate": awkward, "intercept": True}}
+CASES = {
+    "awkward": (AWKWARD, Default(weights=False)),
+    "weights": (AWKWARD, "default"),
+    "awkward groups": ({"generator": AWKWARD["generator"] | {"groups": 12}}, Default(weights=False)),
+    "groups": (linear(**GROUPS, intercept=1e6), "default"),
+    "clusters": (linear(clusters={"size": 6, "shared": [2]}), "default"),
+    "censored": (linear(censored={"lower": 1}), "default"),
+    "binary": (linear(binary=True, intercept=0.5), "default"),
+    "serial": (linear(), {"fit": {"serial": True}}),
+    "lasso": (linear(p=6, intercept=-1e4), {"fit": {"prior": "lasso", "unshrunk": ["x1"]}}),
+    "wide horseshoe": (linear(n=20, p=30, beta=[5]), {"fit": {"prior": "horseshoe"}}),
+    "prior by name": (linear(), Default(prior=priors.Normal({"x1": (0.5, 0.1)}))),
+    "stated scale": (linear(), {"fit": {"scale": {"shape": 1, "scale": 1}}}),
+    "textbook groups": (linear(**GROUPS), "BLqr"),
+}
+
+
+@pytest.mark.parametrize("case", mostly_slow(CASES, "awkward", "groups"))
+def test_a_study_samples_what_replay_does(case, tmp_path):
+    keys, method = CASES[case]
+    study = Study(**keys, methods={"m": method}, tau=[0.3, 0.8], replications=2, warmup=500, draws=8000)
+    results = jaxqr.run_study(study, tmp_path, width=4)
+    assert set(results.replications["status"]) == {"ok"}
+    for (replication, tau), stored in results.estimates("m").groupby(["replication", "tau"]):
+        again = jaxqr.replay(study, "m", replication, tau=tau, draws=2000).summary().reset_index()
+        stored = stored.reset_index()
+        noise = np.hypot(again["mcse"], stored["chain_mcse"])
+        assert (abs(again["estimate"] - stored["estimate"]) < 4.5 * noise).all()
+        # A standard deviation is as uncertain as a mean, and a sandwich squares it. A 2.5% quantile is 2.7 times so.
+        assert (abs(again["se"] - stored["se"]) < 4.5 * noise * (2 if "scale" in case or "text" in case else 1)).all()
+        for limit in "lower", "upper":
+            assert (abs(again[limit] - stored[limit]) < 4.5 * 2.7 * np.hypot(noise, again["se"] / 1000**0.5)).all()
+
+
+@pytest.mark.parametrize("case", mostly_slow(["clusters", "weights"], "clusters"))
+def test_rq_in_a_study_is_rq(case, tmp_path):
+    study = Study(**CASES[case][0], methods=["rq"], tau=0.3, replications=2)
+    stored = jaxqr.run_study(study, tmp_path, width=2).estimates("rq").query("replication == 1")
+    again, columns = jaxqr.replay(study, "rq", 1).summary(), ["estimate", "se", "lower", "upper"]
+    np.testing.assert_allclose(stored[columns], again[columns], rtol=1e-6)
+
+
+def test_a_studys_figures_follow_from_theory(tmp_path):
+    """Least squares has a known law, and a median's variance is π/2 times a mean's under normal errors."""
+
+    def least_squares(key, X, y, tau):
+        inverse = jnp.linalg.inv(X.T @ X)
+        return inverse @ X.T @ y, jnp.sqrt(jnp.diag(inverse))
+
+    methods, n = {"default": "default", "ls": least_squares}, LINE["n"]
+    study = Study(**linear(), methods=methods, replications=256, warmup=50, draws=400)
+    summary = jaxqr.run_study(study, tmp_path).summary.set_index(["method", "metric", "term"]).sort_index()
+    value, mcse, sd = summary["value"], summary["mcse"], (n - 4) ** -0.5
+    for method in methods:
+        assert (value[method, "bias"].abs() < 3.5 * mcse[method, "bias"]).all()
+        assert abs(value[method, "coverage", ""].item() - 0.95) < 3.5 * mcse[method, "coverage", ""].item()
+    assert (abs(value["ls", "rmse"] - sd) < 3.5 * mcse["ls", "rmse"]).all()
+    np.testing.assert_allclose(value["ls", "width"], 2 * stats.norm.ppf(0.975) * sd, rtol=0.02)
+    assert value["default", "se"].between(sd, 1.1 * sd * np.sqrt(np.pi / 2)).all()
+    assert summary.loc[("ls", "mmad"), "best"].item()
+
+
+def test_clusters_share_their_predictor_and_keep_their_law():
+    design = LINE | {"n": 40_000, "x": ["uniform"], "clusters": {"size": 2, "correlation": 0.6, "shared": [2]}}
+    study = Study(design=design, errors={"e": {"dist": "Exponential", "centre": False}}, methods=["rq"])
+    data = jaxqr.studies.tiles.Worker(study).tile(0, np.arange(1)).data
+    X, errors = data.X[0], data.y[0] - data.X[0] @ [2, 1, 0]
+    assert (X[:20_000, 2] == X[20_000:, 2]).all() and np.abs(X[:, 1]).max() < 3**0.5 < X[:, 2].max()
+    assert stats.kstest(errors[:20_000], "expon").pvalue > 1e-4
+    assert np.corrcoef(stats.norm.isf(np.exp(-errors)).reshape(2, -1))[0, 1] == pytest.approx(0.6, abs=0.02)
+
+
+def with_own_parts(power=2, pull=1.0, lift=0.0, count=3):
+    class Cauchy(priors.Marginal):
+        def log_density(self, beta, hyper):
+            return -pull * jnp.log1p(beta**2)
+
+        def draw(self, rng, shape, hyper):
+            return rng.normal(shape) / rng.normal(shape)
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Powers(Waves):
+        def basis(self, rows, fitted):
+            return super().basis(rows, fitted) ** power
+
+    class Lifted(Discounted):
+        def quantile(self, mu):
+            return mu + lift
+
+    def generate(key, tau):
+        X = jax.random.normal(key, (30, 3))
+        return {"X": X[:, :2], "y": X.sum(1), "beta": jnp.ones(2)}
+
+    method = Default(prior=Cauchy(), terms=[Powers(x="x1", count=count)])
+    generator = {"generate": generate, "outcome": Lifted(threshold=9.0)}
+    return Study(generator=generator, methods={"m": method}, replications=2, warmup=20, draws=40)
+
+
+def test_own_parts_are_known_by_their_content():
+    before = identity.of_code(with_own_parts())
+    edits = {"methods.m": {"pull": 2.0}, "methods.m.terms": {"power": 3}, "generator.outcome": {"lift": 1.0}, "": {}}
+    for key, edit in edits.items():
+        after = identity.of_code(with_own_parts(**edit))
+        changes = {name: change for name in before if (change := content.change(before[name], after[name]))}
+        assert list(changes) == [key] * bool(edit)
+        assert all(changes[key].startswith(name) for name in edit)
+
+
+@pytest.mark.slow
+def test_own_parts_resume_unless_edited(tmp_path):
+    jaxqr.run_study(with_own_parts(), tmp_path, width=2)
+    assert len(jaxqr.run_study(with_own_parts(), tmp_path).manifest["runs"]) == 1
+    for edit, message in ({"power": 3}, "methods.m.terms: power"), ({"count": 4}, "methods.m.terms was"):
+        with pytest.raises(ValueError, match=message):
+            jaxqr.run_study(with_own_parts(**edit), tmp_path)

@@ -20,10 +20,7 @@ from jaxqr.priors import Normal, Prior
 from jaxqr.priors.scale import Fixed
 from jaxqr.spec import Spec
 
-MOST_CROWDING = 0.6  # beyond it, the unshrunk fit is too noisy to bend a shrinkage prior's loss around
-WIDE_COOLING = (
-    0.5  # the power of the pilot's temperature when p is near n or above: at σ*, outer levels lose real slopes
-)
+MOST_CROWDING = 1.5  # beyond it, the unshrunk fit is too noisy to bend a shrinkage prior's loss around
 TEXTBOOK_WEAK_SD = 10.0  # times the root mean square of y, beside a stated scale
 LATENT_TERM_SCALE = 2.5  # of the prior on a term's sd, when y has no units
 JOINT_ROWS = 4  # for each column, from which a move of all the coefficients at once is often accepted
@@ -155,11 +152,10 @@ def _stretched_loss(plan: Plan, found: Calibrated, white: Coordinates, X: np.nda
 def _one_rate(plan: Plan, found: Calibrated, dataset: Dataset, chosen: Coordinates, factor: float) -> Plan:
     """Without an unshrunk fit to stretch the loss around, one σ serves every direction.
 
-    It is warmer than the pilot's, and an outer quantile's outward bias grows in proportion.
+    It is not the pilot's σ, and an outer quantile's outward bias is in proportion to it.
     """
-    white, warmth = dataset.basis.white, found.temperature ** (WIDE_COOLING if too_wide(dataset) else 0)
-    shift = found.shift * warmth / found.temperature
-    model = _at_rate(plan.model, found.rate * warmth / factor, -white.X @ shift / factor)
+    white, shift = dataset.basis.white, found.shift * found.rate / found.sigma
+    model = _at_rate(plan.model, found.rate / factor, -white.X @ shift / factor)
     centre = chosen.inverse @ (white.matrix @ (found.centre + shift)) / factor
     sd = np.sqrt(np.diag(found.independent).min()) / factor / np.maximum(np.abs(chosen.X).max(0), 1)
     return plan._replace(model=model, start=Pilot(centre, np.diag(sd**-2), np.diag(sd)))

@@ -33,7 +33,6 @@ class Calibrated(NamedTuple):
     sigma: float  # of the pilot
     rate: float  # the one σ that serves best without a stretch
     crowding: float  # by the columns alone
-    temperature: float
     efficiency: float
     near_rows: float  # those from which the density is estimated
     weak_sd: float
@@ -84,6 +83,7 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
     arrays |= {name: getattr(found, name) for name in ("shift", "stretch", "covariance", "independent")}
     arrays["y"] = within_reach(problems, pilot)
     arrays["weights"] = [None] * len(levels) if datasets[0].outcome.convex else problems.weights
+    cooling = subset.cooling(problems, picks.shape[1], found.inflation) if select else 1
     if select:
         variance = sigma**2 / (problems.tau * (1 - problems.tau) * total(problems.weights))
         covariance = variance[..., None] * np.eye(picks.shape[1])
@@ -91,9 +91,8 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
         arrays["covariance"] = covariance * found.inflation[..., None]
     numbers = {
         "sigma": pilot.sigma,
-        "rate": sigma * found.inflation,
+        "rate": sigma * found.inflation * cooling,
         "crowding": rate.crowding(problems._replace(terms=())),
-        "temperature": rate.temperature(problems),
         "efficiency": found.efficiency,
         "near_rows": rate.near_rows(problems),
         "weak_sd": pilot.weak_sd if sd is None else sd,

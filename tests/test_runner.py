@@ -122,6 +122,6 @@ def test_the_bar_counts_every_fit(monkeypatch):
     counts = []
     monkeypatch.setattr(tqdm, "__exit__", lambda bar, *_: counts.append((bar.n, bar.total)))
     fit = jaxqr.rq("y ~ .", noisy_plane(), 0.3, progress=True)
-    fit.summary()
+    fit.summary("nid")
     fit.summary("boot", replicates=100)
     assert counts == [(1, 1), (2, 2), (100, 100)]

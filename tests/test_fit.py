@@ -52,7 +52,7 @@ def test_the_posterior_works_in_arviz(fit):
     np.testing.assert_allclose(raw["lower"], fit.posterior["beta"].quantile(0.1, ("chain", "draw")).values.ravel())
     np.testing.assert_allclose(raw["se"], fit.posterior["beta"].std(("chain", "draw"), ddof=1).values.ravel())
     np.testing.assert_allclose(raw["r_hat"], arviz.rhat(fit.posterior)["beta"].values.ravel())
-    assert len(fit.diagnostics()) == 9
+    assert len(fit.diagnostics()) == 6  # σ is fixed
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -148,11 +148,11 @@ def test_selection_and_unshrunk_terms():
 
 
 def test_poor_chains_run_longer_or_say_what_to_do():
-    data, options = line(40).assign(z=line(40).x + 0.3 * line(40, 1).x), {"moves": "gibbs", "tau": 0.13}
+    data, options = line(), {"moves": "gibbs", "tau": 0.02}  # Gibbs steps are short at an outer level
     with warnings.catch_warnings(action="error"):
-        assert jaxqr.fit("y ~ .", data, prior=priors.ReciprocalLasso(sampler="uniform"), **options).thin > 1
+        assert jaxqr.fit("y ~ x", data, **options).thin > 1
     with pytest.warns(JaxqrWarning, match="not converged.*thin=4"):
-        jaxqr.fit("y ~ .", data, prior=priors.ReciprocalLasso(sampler="uniform"), thin=1, **options)
+        jaxqr.fit("y ~ x", data, thin=1, **options)
 
 
 def test_a_second_fit_compiles_nothing():

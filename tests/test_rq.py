@@ -26,7 +26,7 @@ def test_matches_quantreg(name):
     np.testing.assert_allclose(result.objective, wanted["objective"], rtol=1e-9)
     for se in "iid", "nid", "ker":
         np.testing.assert_allclose(result.summary(se)["se"], np.ravel(wanted[se]), rtol=1e-6)
-    assert "(nid)" in repr(result)
+    assert "adaptive sandwich" in repr(result)
 
 
 def test_the_bootstrap_matches_theory():
@@ -55,7 +55,7 @@ def test_the_penalty(standardize):
     np.testing.assert_array_equal(result.coef[0.3] == 0, np.abs(beta) < 1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:y has heavy ties")
+@pytest.mark.filterwarnings("ignore:y has heavy ties", "ignore:too few rows of a subgroup")
 @pytest.mark.parametrize("kind", ["cauchy", "ties", "rare dummy"])
 def test_tall_data_reach_the_plain_optimum(kind):
     rng = np.random.default_rng(1)

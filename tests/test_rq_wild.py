@@ -113,7 +113,10 @@ def test_a_group_that_is_truly_far_noisier_keeps_its_error():
     for seed in range(8):
         data = coded(0, 200)[0].assign(rare=1.0 * (np.arange(200) < 20))
         data.loc[:19, "y"] = 1e5 * np.random.default_rng(seed).normal(size=20)
-        assert jaxqr.rq(FORMULA, data).summary().loc[(0.5, "rare"), "se"] > 1e5 * np.sqrt(np.pi / 2 / 20) / 5
+        for function in jaxqr.rq, jaxqr.fit:
+            se = function(FORMULA, data).summary().loc[0.5, "se"]
+            assert 1 / 3 < se["rare"] / (1e5 * np.sqrt(np.pi / 2 / 20)) < 3
+            assert se["x"] < 1
 
 
 def test_skew_and_ties_are_not_wild():

@@ -1,5 +1,6 @@
 """`rq`: classical quantile regression from a formula."""
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Sequence
@@ -160,7 +161,12 @@ class RqFit(Fitted):
 
     @functools.cached_property
     def _sandwich(self) -> tuple[np.ndarray, np.ndarray]:
-        return sandwich_errors([self._dataset] * len(self.levels), self.levels.tolist())
+        """Where codes carry the fit, only its residuals keep their digits."""
+        whole, (centre, reach), datasets = self._dataset, self._ordinary, []
+        for fitted in self.beta @ self.design.X.T:
+            carried = np.abs(fitted - centre).max() > wild.FAR * reach > 0
+            datasets.append(dataclasses.replace(whole, y=whole.y - fitted) if carried else whole)
+        return sandwich_errors(datasets, self.levels.tolist())
 
     def _asymptotic(self, method: str) -> np.ndarray | None:
         design, (X, matrix, _) = self.design, self.design.basis.white

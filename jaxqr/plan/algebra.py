@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxqr.classical.wild import BULK
 from jaxqr.core.axes import Designs, Numeric, PerColumn, PerProblem, PerRow, Squares
 
 MANY_ROWS = 4000  # from which it pays to skip those of no weight
+BULK_TO_MEDIAN = 3.0  # the most that the bulk of sizes can reach unless half are tied: it is 2 for Cauchy's law
 LEAST_RATIO = 1e-14  # below it an eigenvalue is rounding error
 
 
@@ -46,10 +48,11 @@ def covariance_root(precision: Squares) -> Squares:
 
 
 def typical_size(values: PerRow, weights: PerRow) -> PerProblem:
-    """The median size of the values that are not zero. Neither ties at zero nor wild values move it."""
+    """The median size of the values that are not zero. Neither ties at or near zero nor wild values move it."""
     xp, rows = values.__array_namespace__(), values.shape[-1]
     sizes = xp.sort(abs(values) * (weights > 0), axis=-1)
-    return xp.take_along_axis(sizes, xp.minimum((total(sizes == 0) + rows) // 2, rows - 1), -1)
+    median = xp.take_along_axis(sizes, xp.minimum((total(sizes == 0) + rows) // 2, rows - 1), -1)
+    return xp.maximum(median, sizes[..., int(BULK * (rows - 1)), None] / BULK_TO_MEDIAN)
 
 
 class Comparison(NamedTuple):

@@ -5,6 +5,8 @@ import numpy as np
 from jaxqr.classical.wild import ordinary_range
 from jaxqr.core.axes import PerRow
 from jaxqr.plan import rate
+from jaxqr.plan.algebra import covariance_root, gram, squared_lengths
+from jaxqr.plan.curvature import RIDGE
 from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.locate import locate
 from jaxqr.plan.pilot import Estimate
@@ -13,6 +15,7 @@ from jaxqr.plan.sandwich import sandwich
 
 GAP = 2.5  # responses beyond a gap of this ratio are tried at the gap's far side. A real tail has no such gap
 CARRIED = 0.8  # of the way to them: a fit that is merely free to lie anywhere in the gap stops short of this
+FEW_OTHERS, POPULATION = 0.25, 5  # the ordinary rows' share of a noisy subgroup, at most, and its different values
 GROUP_FENCE = 5.0  # noise sds around a fit with terms
 OUT_OF_REACH = 1e7  # posterior sds. No draw goes so far, and a sum of losses that holds such a value keeps its digits
 
@@ -28,7 +31,8 @@ def fenced_pilot(problems: Problems) -> tuple[Problems, Estimate]:
         return problems, locate(problems)
     net = problems.y - problems.offset
     centre, reach = np.array([ordinary_range(y, GAP) for y in net]).T[..., None]
-    if not (far := abs(net - centre) > GAP * reach).any():
+    far = abs(net - centre) > GAP * reach
+    if not far.any() or not (far := far & ~_own_population(problems, far)).any():
         return problems, locate(problems)
     nearer = np.where(far, problems.offset + centre + np.sign(net - centre) * GAP * reach, problems.y)
     tried = problems._replace(y=nearer)
@@ -47,6 +51,17 @@ def within_reach(problems: Problems, pilot: Estimate) -> list[np.ndarray]:
     if not far.any():
         return list(problems.y) * (len(mu) // len(problems.y))
     return list(np.where(far, mu + np.sign(problems.y - mu) * limit, problems.y))
+
+
+def _own_population(problems: Problems, far: PerRow) -> PerRow:
+    """Far rows of many values that all but fill a corner of the design: a noisy subgroup, and no codes."""
+    X, weights, ridge = problems.X, problems.weights, RIDGE * np.eye(problems.X.shape[-1])
+    among_all, among_others = (
+        squared_lengths(X @ covariance_root(gram(X, w) + ridge)) for w in (weights, weights * ~far)
+    )
+    alone = far & (weights > 0) & (among_all < FEW_OTHERS * among_others)
+    values = [len(np.unique(y[some])) for y, some in zip(*np.broadcast_arrays(problems.y, alone), strict=True)]
+    return alone & (np.array(values)[:, None] >= POPULATION)
 
 
 def _within_groups(problems: Problems) -> PerRow:

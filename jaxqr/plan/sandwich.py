@@ -7,17 +7,14 @@ import numpy as np
 from jaxqr.core.axes import PerColumn, PerProblem, PerRow, Squares
 from jaxqr.plan import rate
 from jaxqr.plan.absorb import absorb
-from jaxqr.plan.algebra import (
-    compare,
-    total,
-    transposed,
-)
+from jaxqr.plan.algebra import compare, total, transposed
 from jaxqr.plan.curvature import RIDGE, Moments
 from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.pilot import Estimate
 from jaxqr.plan.problems import Problems
 
 LOCAL = 0.7  # at most this power of the posterior's own chance departure from H is undone, where H is uneven
+CHANCE = 0.55, 2.0  # the least and the most by which that departure may change a variance
 UNDONE = 0.8  # of the smoothing bias: the rest is cancelled by the fit's pull on its own rows
 SMOOTHING_GAIN, MOST_GAIN = 0.7, 2.5  # blurring cuts J. Only this power of the cut is real: a fit flatters itself
 SIGMA_NOISE = 1.5  # over the rows near the quantile: what the noise in σ* adds to a variance
@@ -63,7 +60,8 @@ def sandwich(problems: Problems, pilot: Estimate, dependence: Dependence) -> San
     covariance = bread @ ((variance - saved) / sigma**2 + rest.between) @ bread
     local = compare(pilot.root @ pilot.root.mT, np.linalg.inv(curvature / sigma + rest.between))
     unevenness = 1 - relative.min(-1, keepdims=True) / relative.max(-1, keepdims=True)
-    versus = compare(covariance, local.matrix(local.ratios ** (LOCAL * unevenness**2)))
+    left = (local.ratios ** (1 - LOCAL * unevenness**2)).clip(*CHANCE)
+    versus = compare(covariance, local.matrix(local.ratios / left))
     return Sandwich(
         shift=bias * transposed(problems.X, np.full((1, mu.shape[-1]), 1 / mu.shape[-1])),
         stretch=(versus.axes * np.sqrt(versus.ratios)[:, None]) @ versus.duals.mT,

@@ -38,7 +38,9 @@ def quantreg(cases):
     values = np.array([[case.columns[name] for name in ("y", *case.predictors)] for case in cases])
     with tempfile.TemporaryDirectory() as folder:
         values.tofile(f"{folder}/data")
-        subprocess.run(["Rscript", HERE / "quantreg.R", folder, *map(str, [*values.shape[::-1], cases[0].tau])], check=True)
+        subprocess.run(
+            ["Rscript", HERE / "quantreg.R", folder, *map(str, [*values.shape[::-1], cases[0].tau])], check=True
+        )
         return dict(zip(PEERS, np.fromfile(f"{folder}/result").reshape(-1, 3, 2).swapaxes(0, 1), strict=True))
 
 
@@ -95,7 +97,9 @@ def main():
             hard[title] = hard_row(found, cases[0].truth)
         if title in VARIED:
             varied[title] = varied_row(found, quantreg(cases), cases[0].truth)
-        print(design.__name__, *(f"{v:.3f}" for v in (hard.get(title, {}) | varied.get(title, {})).values()), flush=True)
+        print(
+            design.__name__, *(f"{v:.3f}" for v in (hard.get(title, {}) | varied.get(title, {})).values()), flush=True
+        )
     if varied:
         varied["Geometric mean"] = pd.DataFrame(varied).apply(gmean, axis=1).to_dict()
     page = (

@@ -15,7 +15,7 @@ from jaxqr import priors, runner
 from jaxqr.core.pytree import one_lane
 from jaxqr.data import design
 from jaxqr.fitting import inputs
-from jaxqr.kernels import sweep
+from jaxqr.kernels import summary, sweep
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import build, lanes
 from jaxqr.spec import Spec
@@ -38,6 +38,23 @@ def test_vmap_gives_what_a_loop_gives(x64):
     np.testing.assert_allclose(nested, looped, rtol=1e-7)
     assert single._cache_size() == 1  # for every level and hyperparameter
     assert len(np.unique(nested[..., -1, 0])) == 6
+
+
+def test_a_summary_describes_the_chain(x64):
+    """A study keeps sums in place of draws."""
+    model = one_lane(build.as_given(Spec().textbook(), X, Y, TAU), float)
+    seed, warmup = np.arange(8, dtype=np.uint32).reshape(2, 4), 7
+    found = jax.jit(lambda model: summary.summarise(model, seed, warmup, 400))(model)
+    state, step, beta, sigma = sweep.init(model, seed), jax.jit(sweep.sweep), [], []
+    for _ in range(warmup + 400):
+        state = step(model, seed, state)
+        beta, sigma = [*beta, state.beta], [*sigma, state.sigma]
+    beta, sigma = np.array(beta[warmup:]), np.array(sigma[warmup:])
+    np.testing.assert_allclose(found.kept[:5], beta[:5], rtol=1e-6)
+    np.testing.assert_allclose(found.mean, found.kept.mean(0))
+    np.testing.assert_allclose(found.sd, found.kept.std(0, ddof=1))
+    np.testing.assert_allclose(found.mcse, found.kept.reshape(40, 10, 2, 4).mean(1).std(0, ddof=1) / 40**0.5)
+    np.testing.assert_allclose(found.others["sigma"], sigma.mean(0), rtol=0.05)
 
 
 def test_gibbs_follows_the_blackjax_protocol(x64):

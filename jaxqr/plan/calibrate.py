@@ -15,6 +15,7 @@ from jaxqr.plan.sandwich import sandwich
 from jaxqr.priors import Normal
 
 SPARE_ROWS, SPARE_SHARE = 5, 0.5  # beyond the columns, and as a share of them, for the full fit to show the noise
+CAUTION = 1.5  # over the spare rows, is added to one rate: σ* is noisy, and a low one makes a prior keep zero slopes
 TILE = 2**15  # values of X at once: small problems share the cost of NumPy's calls, and stay in cache
 
 
@@ -83,15 +84,16 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
     arrays |= {name: getattr(found, name) for name in ("shift", "stretch", "covariance", "independent")}
     arrays["y"] = within_reach(problems, pilot)
     arrays["weights"] = [None] * len(levels) if datasets[0].outcome.convex else problems.weights
-    cooling = subset.cooling(problems, picks.shape[1], found.inflation) if select else 1
+    share = 1 + CAUTION / np.maximum(total(problems.weights > 0) - problems.columns, SPARE_ROWS)
     if select:
+        share = subset.cooling(problems, picks.shape[1], found.inflation)
         variance = sigma**2 / (problems.tau * (1 - problems.tau) * total(problems.weights))
         covariance = variance[..., None] * np.eye(picks.shape[1])
         arrays |= {"centre": times(picks, pilot.centre), "shift": times(picks, found.shift), "independent": covariance}
         arrays["covariance"] = covariance * found.inflation[..., None]
     numbers = {
         "sigma": pilot.sigma,
-        "rate": sigma * found.inflation * cooling,
+        "rate": sigma * found.inflation * share,
         "crowding": rate.crowding(problems._replace(terms=())),
         "efficiency": found.efficiency,
         "near_rows": rate.near_rows(problems),

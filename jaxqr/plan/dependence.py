@@ -68,9 +68,9 @@ def _clustered(index: np.ndarray, X: Designs, weights: PerRow, slopes: PerRow, i
     covariance = total(importance * products) / (total(importance * sizes * (sizes - 1)) + RIDGE)
     sums = sums_by(index, X * weights[..., None])
     pairs = sums.mT @ sums - gram(X, weights**2)
-    most = LARGEST_LEVERAGE * total(slopes**2) / np.maximum(total(present), 1)
-    excess = compare(independent + covariance.clip(0, most)[..., None] * pairs, independent)
-    model = excess.matrix(1 + (excess.ratios - 1).clip(0) * _student(shared * (1 - fitted_away)))
+    square = total(slopes**2) / np.maximum(total(present), 1)  # τ(1 - τ): at an outer level, fewer clusters have a say
+    excess = compare(independent + covariance.clip(0, LARGEST_LEVERAGE * square)[..., None] * pairs, independent)
+    model = excess.matrix(1 + (excess.ratios - 1).clip(0) * _student(shared * (1 - fitted_away) * 4 * square))
 
     # A fit shrinks a cluster's gradient by the cluster's leverage along it, which the jackknife undoes.
     direction = sums_by(index, white * (weights * slopes)[..., None])
@@ -81,7 +81,7 @@ def _clustered(index: np.ndarray, X: Designs, weights: PerRow, slopes: PerRow, i
     squares = (gradients @ versus.duals) ** 2
     freedom = np.minimum(3 * squares.sum(1) ** 2 / ((squares**2).sum(1) + RIDGE**2), total(sizes > 0) - 1)
     ratios = np.maximum(versus.ratios, 1)
-    return versus.matrix((ratios * _student(freedom)) ** beyond_noise(ratios, 1 / np.maximum(freedom, FEWEST_FREEDOM)))
+    return versus.matrix((ratios * _student(freedom)) ** beyond_noise(ratios, 2 / np.maximum(freedom, FEWEST_FREEDOM)))
 
 
 def _cosines(gradients: Designs) -> Designs:

@@ -1,6 +1,7 @@
 """Default intervals on hard designs, and beside quantreg's on varied ones. It needs Rscript with quantreg.
 
-`python scripts/intervals` writes experiments/results/intervals/tables.md. With --sets or names of designs, it only prints.
+`python scripts/intervals` writes experiments/results/intervals/tables.md.
+With --sets or names of designs, it only prints.
 """
 
 import argparse
@@ -103,8 +104,8 @@ def main():
     if varied:
         varied["Geometric mean"] = pd.DataFrame(varied).apply(gmean, axis=1).to_dict()
     page = (
-        f"# Default 95% intervals\n\n{given.sets:,} data sets a design, and the coefficient of x.\n\n## Hard designs\n\n"
-        "A width is the intervals' mean over that of the estimates' central 95%.\n\n"
+        f"# Default 95% intervals\n\n{given.sets:,} data sets a design, and the coefficient of x.\n\n"
+        "## Hard designs\n\nA width is the intervals' mean over that of the estimates' central 95%.\n\n"
         f"{markdown(pd.DataFrame(hard).T)}\n\n## `fit` beside quantreg\n\n"
         "The mean interval score, where less is better, on the data sets for which quantreg gives finite intervals.\n\n"
         f"{markdown(pd.DataFrame(varied).T)}\n"

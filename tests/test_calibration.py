@@ -9,6 +9,7 @@ from jaxqr import outcomes
 from jaxqr.data import design
 from jaxqr.fitting import inputs
 from jaxqr.inference import calibration
+from jaxqr.studies import measures
 from jaxqr.terms import RandomIntercept
 
 ROWS, TAU, SIGMA = 4000, 0.2, 0.1
@@ -96,6 +97,12 @@ def test_levels_are_correlated_like_sample_quantiles(cluster, tolerance):
     low, high = (level(textbook(), data, tau, cluster=cluster) for tau in (0.2, 0.7))
     wanted = np.sqrt(0.2 * 0.3 / (0.7 * 0.8))
     assert calibration.correlation(low, high, row, -row) == pytest.approx(-wanted, abs=tolerance)
+
+
+def test_a_study_counts_misses_on_either_side():
+    estimate = np.array([[-3.0], [0.0], [0.5], [3.0]])
+    fits = {"estimate": estimate, "truth": 0 * estimate, "lower": estimate - 1, "upper": estimate + 1}
+    assert dict(measures.of_cell(fits | {"mad": np.ones(4), "pinball": np.ones(4)}, 0))["coverage"][0] == 0.5
 
 
 def test_limits():

@@ -73,7 +73,16 @@ def with_a_pilot(model):
 
 
 def geweke_z(
-    name, prior=None, rows=12, outcome=None, terms=(), offset=False, marginal=False, columns=10, lanes=8192, dtype="float64"
+    name,
+    prior=None,
+    rows=12,
+    outcome=None,
+    terms=(),
+    offset=False,
+    marginal=False,
+    columns=10,
+    lanes=8192,
+    dtype="float64",
 ):
     """Start from the prior, then alternate new data with a sweep. The prior must remain the law."""
     rng = np.random.default_rng(2)
@@ -144,7 +153,7 @@ def test_joint_distribution(name):
     assert geweke_z(name) < Z_LIMIT
 
 
-@pytest.mark.parametrize("name", mostly_slow(PRIORS, "normal", "lasso", "bridge"))
+@pytest.mark.parametrize("name", mostly_slow(PRIORS, "lasso", "reciprocal_marginal"))
 def test_joint_distribution_of_marginal_moves(name):
     assert geweke_z(name, marginal=True, columns=3, offset=True) < Z_LIMIT
 
@@ -156,16 +165,20 @@ OTHER_MODELS = {
     "many columns": ("normal", {"rows": 40, "columns": 34, "lanes": 1024}),
     "groups": ("normal", {"terms": GROUPS}),
     "groups by slope": ("adaptive_marginal", {"terms": GROUPS}),
-    "a term of several columns": ("normal", {"terms": [(3, 2)], "columns": 3}),
     "three terms and an offset": ("lasso", {"terms": [(4, 1), (1, 3), (3, 1)], "columns": 3, "offset": True}),
     "binary": ("lasso", {"outcome": BINARY, "offset": True}),
     "binary groups": ("normal", {"outcome": BINARY, "terms": GROUPS}),
     "binary marginal": ("normal", {"outcome": BINARY, "marginal": True, "columns": 3}),
+    "two terms, one of several columns": ("normal", {"terms": [(4, 1), (3, 2)], "columns": 3}),
 }
+SLOW_MODELS = "groups", "three terms and an offset", "binary marginal"
 
 
-@pytest.mark.parametrize(("name", "options"), OTHER_MODELS.values(), ids=OTHER_MODELS)
-def test_joint_distribution_of_other_models(name, options):
+@pytest.mark.parametrize(
+    "model", [pytest.param(k, marks=[pytest.mark.slow] * (k in SLOW_MODELS)) for k in OTHER_MODELS]
+)
+def test_joint_distribution_of_other_models(model):
+    name, options = OTHER_MODELS[model]
     assert geweke_z(name, **options) < Z_LIMIT
 
 

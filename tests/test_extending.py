@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from own_parts import Discounted, RandomSlope, Waves
-from samples import agree
+from samples import agree, mostly_slow
 from scipy.special import ndtri
 
 import jaxqr
@@ -137,13 +137,24 @@ def discounted_design(key, tau):
     return {"X": X, "y": jnp.minimum(latent, (latent + OUTCOME.threshold) / 2), "beta": beta}
 
 
+@pytest.mark.slow
+def test_a_new_outcome_in_the_textbook_samplers(tmp_path):
+    data, generator = discounted(60, 0), {"generate": discounted_design, "intercept": True, "outcome": OUTCOME}
+    X, key, prior = np.c_[np.ones(60), data.x], jax.random.key(0), jaxqr.priors.Normal(0, 1000)
+    found = jaxqr.sample(key, X, data.y.to_numpy(), 0.5, prior, outcome=OUTCOME).beta
+    np.testing.assert_allclose(found.mean(0), [100, 3], atol=0.2)
+    study = jaxqr.Study(generator=generator, methods={"textbook": prior}, replications=16, draws=400, warmup=100)
+    assert figures(study, tmp_path)["value"]["rmse"].max() < 0.1
+
+
 def figures(study, folder):
     summary = jaxqr.run_study(study, folder).summary
     assert not summary["failed"].any()
     return summary.fillna({"term": ""}).set_index(["metric", "term"]).sort_index()
 
 
-def test_a_study_of_new_terms(tmp_path):
+@pytest.mark.parametrize("replayed", mostly_slow([False, True], False))
+def test_a_study_of_new_terms(tmp_path, replayed):
     method = jaxqr.Default(terms=[Waves(x="x1"), RandomSlope(x="x2", by="group")], group=False)
     generator = {"generate": curved_design, "intercept": True, "groups": GROUPS}
     study = jaxqr.Study(generator=generator, methods={"own": method}, replications=48, draws=600, warmup=200)
@@ -153,8 +164,9 @@ def test_a_study_of_new_terms(tmp_path):
     assert abs(value["bias", "x2"]) < 3 * mcse["bias", "x2"]
     assert value["se", "x2"] == pytest.approx(SLOPE_SD / GROUPS**0.5, rel=0.25)
     assert value["coverage", "x2"] > 0.85
-    again, first = jaxqr.replay(study, "own", 0), jaxqr.Results(tmp_path).estimates("own").query("replication == 0")
-    np.testing.assert_allclose(first["se"], again.summary()["se"], rtol=0.3)
+    if replayed:
+        again, first = jaxqr.replay(study, "own", 0), jaxqr.Results(tmp_path).estimates("own").query("replication == 0")
+        np.testing.assert_allclose(first["se"], again.summary()["se"], rtol=0.3)
 
 
 def test_a_study_of_a_new_outcome(tmp_path):

@@ -45,15 +45,16 @@ def plain(model, beta):
 
 
 def hardest_directions(model):
-    """Of length one in the screen's metric, and aimed at rows whose loss bends just beyond it."""
-    residuals = model.y - model.offset - np.einsum("npl,pl->nl", model.X, model.pilot.centre)
-    X, aims = np.broadcast_to(model.X, (*model.X.shape[:2], 2 * CHAINS)), []
+    """Of length one in the screen's metric, and aimed at the nearest corners of the rows that it has no room for."""
+    mu = model.offset + np.einsum("npl,pl->nl", model.X, model.pilot.centre)
+    to_y, to_limit = model.y - mu, getattr(model.outcome, "lower", -np.inf) - mu
+    gaps = np.where(model.weights > 0, np.where(abs(to_y) < abs(to_limit), to_y, to_limit), np.inf)
+    X, kept, aims = np.broadcast_to(model.X, (*model.X.shape[:2], 2 * CHAINS)), model.screen.near.y.shape[-1], []
     for lane in range(2 * CHAINS):
         towards = np.linalg.solve(model.screen.metric[..., lane], X[..., lane].T).T
         lengths = np.sqrt((towards * X[..., lane]).sum(1)) + 1e-99
-        distances = np.abs(residuals[:, lane]) / lengths
-        row = np.where(distances > 1 - 1e-9, distances, np.inf).argsort()[lane % CHAINS]
-        aims.append(towards[row] / lengths[row] * np.sign(residuals[row, lane]))
+        row = np.argsort(abs(gaps[:, lane]) / lengths)[kept + lane % CHAINS]
+        aims.append(towards[row] / lengths[row] * np.sign(gaps[row, lane]))
     return np.transpose(aims)
 
 

@@ -119,6 +119,7 @@ def test_released_fits_keep_their_estimates_and_predictions(stored, tmp_path):
             assert loaded.coef[0.5].to_dict() == pytest.approx(wanted["coef"])
             np.testing.assert_allclose(loaded.predict(expected["new"])[0.5], wanted["predicted"])
             assert loaded.score().iloc[0] == pytest.approx(wanted["score"])
+            assert loaded.calibrated == (stored == "fit-2.json")
 
 
 @pytest.mark.parametrize("name", ["fit-1-groups.nc", "fit-1-censored.nc", "fit-1-binary.nc"])

@@ -71,7 +71,8 @@ def save(path: str | Path, stored: Stored) -> None:
         columns[name] = column.cat.categories.tolist() if labelled else None
         arrays[f"column_{number}"] = "row", (column.cat.codes if labelled else column).to_numpy(), {"long_name": name}
     ordered = [name for name, column in frame.items() if column.dtype == "category" and column.cat.ordered]
-    header |= {"columns": columns, "ordered": ordered, "thin": thin, "chosen": chosen, "settings": vars(settings)}
+    header |= {"columns": columns, "ordered": ordered, "thin": thin, "settings": vars(settings)}
+    header["chosen"] = chosen and [level._asdict() for level in chosen]
     groups = {
         "/": xarray.Dataset(attrs={"jaxqr_format": FORMAT, "jaxqr": json.dumps(header, default=_encode)}),
         "posterior": dataset(design, settings, draws),
@@ -105,7 +106,7 @@ def load(path: str | Path, trust: bool) -> Stored:
             fields["terms"] = [terms.RandomIntercept(by=header["roles"]["group"])]
         fields["levels"] = np.array(fields["levels"])
         settings = Settings(**fields)
-        chosen = header.get("chosen") and [Chosen(*level) for level in header["chosen"]]
+        chosen = header.get("chosen") and [Chosen(**level) for level in header["chosen"]]
         design = recipe.restore(header, pd.DataFrame(columns), names, trust)
     except (OSError, KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is not a saved jaxqr fit, or is damaged") from error

@@ -52,7 +52,7 @@ def inner(a: Array, b: Array) -> Array:
 def inner_last(a: Array, b: Array) -> Array:
     """Sum of products over the last axis, whose length is a multiple of `VECTOR`."""
     a, b = (jnp.moveaxis(values.reshape(*values.shape[:-1], -1, VECTOR), -2, 0) for values in (a, b))
-    return inner(a, b).sum(-1)
+    return total(jnp.moveaxis(once(inner(a, b)), -1, 0))  # XLA hands a large `sum` to a library, ten times slower
 
 
 def times(X: Array, beta: Array) -> Array:

@@ -9,6 +9,7 @@ from jaxqr.core.products import UNROLL, einsum, inner, inner_last, once, times, 
 from jaxqr.kernels.model import Model, Rows, Screen
 
 FEW_COLUMNS, FEW_VALUES = 8, 6000  # up to these, written-out sums beat the call to a library's matrix product
+MANY_DESIGNS = 32  # lanes with an X of their own, from which the loss is quicker across lanes than across rows
 
 
 def loss(model: Model, beta: ColumnLanes) -> Lanes:
@@ -26,7 +27,7 @@ def loss(model: Model, beta: ColumnLanes) -> Lanes:
         return near.ravel() + screen.constant + inner(screen.linear, offset)
 
     if screen.metric is None:
-        return of_near_rows()
+        return of_all_rows() if model.X.shape[-1] >= MANY_DESIGNS else of_near_rows()
     return lax.cond((_distance(screen, offset) <= 1).all(), of_near_rows, of_all_rows)
 
 

@@ -13,7 +13,7 @@ from jaxqr.core.axes import ColumnLanes, Lanes, Tree
 from jaxqr.core.block import Block, Carry
 from jaxqr.core.gaussian import add_diagonal, covariance_root
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import inner, times
+from jaxqr.core.products import inner, once, times
 from jaxqr.core.pytree import select
 from jaxqr.kernels.loss import gradient, loss
 from jaxqr.kernels.model import Model, State, Tuning
@@ -58,7 +58,8 @@ class Hamiltonian(Block):
         root = self.pilot.root if constant else covariance_root(add_diagonal(self.pilot.hessian, precision))
 
         def force(beta: ColumnLanes) -> Array:
-            return -times(root.swapaxes(0, 1), gradient(self.model, beta) / self.sigma + precision * (beta - mean))
+            slope = once(gradient(self.model, beta) / self.sigma + precision * (beta - mean))
+            return -times(root.swapaxes(0, 1), slope)
 
         def drift(
             beta: ColumnLanes, velocity: ColumnLanes, step: Lanes, share: float, _: Tree, is_last_call: bool
@@ -67,7 +68,7 @@ class Hamiltonian(Block):
             return beta, None if is_last_call else force(beta), None
 
         def kick(momentum: ColumnLanes, push: ColumnLanes, step: Lanes, share: float, _: Tree) -> Tree:
-            momentum = momentum + share * step / (1 + step**2 / 4) * push
+            momentum = once(momentum + share * step / (1 + step**2 / 4) * push)
             return momentum, None, times(root, momentum), None
 
         # Drift, kick, drift: it needs no gradient at either end, and no loss on the way.
@@ -80,7 +81,7 @@ class Hamiltonian(Block):
         steps = jnp.ceil(LENGTH / self.step)
         # Drifts of tan(a/2) around a kick of sin(a) turn a normal by exactly a, so only the rest adds error.
         step = 2 * jnp.tan(LENGTH / steps * (SHORTEST / 2 + JITTER / 2 * self.rng.uniform(steps.shape)))
-        momentum = self.rng.normal(self.beta.shape)
+        momentum = once(self.rng.normal(self.beta.shape))
         start: Tree = momentum, self.beta, None, times(root, momentum)
         final, beta, *_ = lax.fori_loop(  # a lane that has taken all its steps stands still
             0, steps.max().astype(jnp.int32), lambda k, at: leapfrog(at, jnp.where(k < steps, step, 0)), start

@@ -13,6 +13,7 @@ SAFE_SDS = 4.5  # beyond √p: the radius that a normal draw almost never passes
 LIKELY_SDS = 2.2  # the radius of the rows that steer
 EXTREME_LEVEL, EXTREME_SHARE = 0.015, 0.25  # few rows lie near so extreme a quantile, so a smaller screen does
 CORE = 0.64  # times p, in squared radii of the steering rows: beyond it they steer badly
+FLOAT32_SDS = 1e4  # fitted values within so many pilot sds of zero are rounded by a thousandth of one
 TINY = 1e-100  # keeps margins and their ratios finite
 
 
@@ -65,6 +66,17 @@ def screen(model: Model, kept: int) -> Screen:
         metric=whiten.T @ whiten,
         core=min(1.0, CORE * X.shape[1] * (inner / outer) ** 2),
     )
+
+
+def steered_in_float32(model: Model) -> Model:
+    """A model with lanes, whose steering rows take less cache, unless y - μ needs more digits in some lane."""
+    if model.screen is None or model.pilot is None:
+        return model
+    rows = model.screen.nearest
+    moves = np.abs(np.moveaxis(model.pilot.root, -1, 0).mT @ rows.X).max((1, 2))
+    if (np.abs(rows.mu).max((1, 2)) > FLOAT32_SDS * moves).any():
+        return model
+    return model.replace(screen=model.screen._replace(nearest=Rows(*(part.astype(np.float32) for part in rows))))
 
 
 def _whole_vectors(rows: float) -> int:

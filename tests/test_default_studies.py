@@ -12,7 +12,9 @@ from scipy import stats
 
 import jaxqr
 from jaxqr import Default, Study, priors
+from jaxqr.kernels.summary import KEPT
 from jaxqr.studies import content, identity
+from jaxqr.studies.tiles import Worker
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
 
@@ -46,29 +48,36 @@ CASES = {
     "lasso": (linear(p=6, intercept=-1e4), {"fit": {"prior": "lasso", "unshrunk": ["x1"]}}),
     "wide horseshoe": (linear(n=20, p=30, beta=[5]), {"fit": {"prior": "horseshoe"}}),
     "prior by name": (linear(), Default(prior=priors.Normal({"x1": (0.5, 0.1)}))),
-    "stated scale": (linear(), {"fit": {"scale": {"shape": 1, "scale": 1}}}),
+    "stated scale": (linear(), {"fit": {"scale": {"a": 1, "b": 1}}}),
     "textbook groups": (linear(**GROUPS), "BLqr"),
 }
 
 
-@pytest.mark.parametrize("case", mostly_slow(CASES, "awkward", "groups"))
+@pytest.mark.parametrize("case", mostly_slow(CASES, "awkward"))
 def test_a_study_samples_what_replay_does(case, tmp_path):
     keys, method = CASES[case]
     study = Study(**keys, methods={"m": method}, tau=[0.3, 0.8], replications=2, warmup=500, draws=8000)
     results = jaxqr.run_study(study, tmp_path, width=4)
     assert set(results.replications["status"]) == {"ok"}
     for (replication, tau), stored in results.estimates("m").groupby(["replication", "tau"]):
-        again = jaxqr.replay(study, "m", replication, tau=tau, draws=2000).summary().reset_index()
-        stored = stored.reset_index()
+        fit, stored = jaxqr.replay(study, "m", replication, tau=tau, draws=2000), stored.reset_index()
+        again = fit.summary().reset_index()
         noise = np.hypot(again["mcse"], stored["chain_mcse"])
         assert (abs(again["estimate"] - stored["estimate"]) < 4.5 * noise).all()
-        # A standard deviation is as uncertain as a mean, and a sandwich squares it. A 2.5% quantile is 2.7 times so.
-        assert (abs(again["se"] - stored["se"]) < 4.5 * noise * (2 if "scale" in case or "text" in case else 1)).all()
-        for limit in "lower", "upper":
-            assert (abs(again[limit] - stored[limit]) < 4.5 * 2.7 * np.hypot(noise, again["se"] / 1000**0.5)).all()
+        # A variance has a relative error of √((kurtosis - 1) / draws), and an sd half of it. A sandwich is linear in
+        # the variance, which a study takes from its kept draws.
+        draws = fit.posterior["beta"].to_numpy().reshape(-1, len(again))
+        relative = np.sqrt(stats.kurtosis(draws, fisher=False) - 1) * noise / draws.std(0)
+        kept = np.hypot(1, draws.std(0) / noise / KEPT**0.5)
+        relative *= 0.5 if fit.settings.stated_scale is None else kept
+        assert (abs(np.log(again["se"] / stored["se"])) < 4.5 * relative).all()
+        # A 2.5% quantile is 2.7 times as uncertain as a mean, in normal scores.
+        for limit, share in ("posterior_lower", 0.025), ("posterior_upper", 0.975):
+            below = (draws < stored[limit].to_numpy()).mean(0)
+            assert (abs(stats.norm.ppf(below) - stats.norm.ppf(share)) < 4.5 * 2.7 * kept * noise / draws.std(0)).all()
 
 
-@pytest.mark.parametrize("case", mostly_slow(["clusters", "weights"], "clusters"))
+@pytest.mark.parametrize("case", mostly_slow(["clusters", "weights"], "weights"))
 def test_rq_in_a_study_is_rq(case, tmp_path):
     study = Study(**CASES[case][0], methods=["rq"], tau=0.3, replications=2)
     stored = jaxqr.run_study(study, tmp_path, width=2).estimates("rq").query("replication == 1")
@@ -99,7 +108,7 @@ def test_a_studys_figures_follow_from_theory(tmp_path):
 def test_clusters_share_their_predictor_and_keep_their_law():
     design = LINE | {"n": 40_000, "x": ["uniform"], "clusters": {"size": 2, "correlation": 0.6, "shared": [2]}}
     study = Study(design=design, errors={"e": {"dist": "Exponential", "centre": False}}, methods=["rq"])
-    data = jaxqr.studies.tiles.Worker(study).tile(0, np.arange(1)).data
+    data = Worker(study).tile(0, np.arange(1)).data
     X, errors = data.X[0], data.y[0] - data.X[0] @ [2, 1, 0]
     assert (X[:20_000, 2] == X[20_000:, 2]).all() and np.abs(X[:, 1]).max() < 3**0.5 < X[:, 2].max()
     assert stats.kstest(errors[:20_000], "expon").pvalue > 1e-4

@@ -63,7 +63,7 @@ def test_a_notebooks_functions_give_the_same_figures_on_any_number_of_cores(tmp_
 
 
 @pytest.mark.slow
-def test_statsmodels_and_scikit_learn_agree_with_qr(tmp_path):
+def test_statsmodels_and_scikit_learn(tmp_path):
     import statsmodels.api as sm
     from sklearn.linear_model import QuantileRegressor
 
@@ -81,7 +81,9 @@ def test_statsmodels_and_scikit_learn_agree_with_qr(tmp_path):
     results = jaxqr.run_study(study, tmp_path, width=16)
     exact = results.estimates("qr")
     np.testing.assert_allclose(results.estimates("sk")["estimate"], exact["estimate"], atol=1e-7)
-    np.testing.assert_allclose(results.estimates("sm")["estimate"], exact["estimate"], atol=0.01)
+    tile = Worker(study).tile(0, np.arange(16))
+    direct = np.array([with_statsmodels(None, *one) for one in zip(tile.data.X, tile.data.y, tile.tau, strict=True)])
+    np.testing.assert_allclose(results.estimates("sm")[["estimate", "se"]], direct.mT.reshape(-1, 2), rtol=1e-6)
     assert set(results.summary.query("metric == 'coverage'")["method"]) == {"qr", "sm"}
     assert set(jaxqr.run_study(study.replace(replications=9), tmp_path).summary["replications"]) == {9}
 

@@ -34,9 +34,9 @@ def test_bundled_studies_are_valid(name):
     assert Study.read(name).scenarios
 
 
-@pytest.mark.parametrize("folder", sorted(RESULTS.iterdir()), ids=lambda folder: folder.name)
-def test_committed_results_are_of_their_study(folder):
-    study, summary = Study.read(folder.name), pd.read_csv(folder / "summary.csv")
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in RESULTS.glob("*/summary.csv")))
+def test_committed_results_are_of_their_study(name):
+    study, summary = Study.read(name), pd.read_csv(RESULTS / name / "summary.csv")
     assert set(summary["method"]) == set(study.methods)
     assert set(summary["replications"]) == {study.replications}
     assert summary["value"].notna().all() and not summary["failed"].any()

@@ -15,7 +15,7 @@ from jaxqr.inference import calibration
 from jaxqr.inference.calibration import Calibration
 from jaxqr.kernels.model import Model
 from jaxqr.kernels.summary import Summary, summarise
-from jaxqr.plan import lanes
+from jaxqr.plan import lanes, screen
 from jaxqr.plan.build import Restore, as_given, build
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.route import routed
@@ -124,6 +124,7 @@ class Default(Bayesian):
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
         normals = np.array([np.random.default_rng(seed).normal(size=(tile.data.X.shape[2], 1)) for seed in tile.seed])
         [(model, start)] = lanes.batches(plans, 1, len(plans), tile.warmup, normals)
+        model = screen.steered_in_float32(model)
         restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
         run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
         determined = np.array([spec.prior is not None or not dataset.basis.defect for dataset in datasets])

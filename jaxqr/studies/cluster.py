@@ -3,9 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+
+from tqdm import tqdm
 
 from jaxqr import checks
+from jaxqr.studies.run import Job
+from jaxqr.studies.scenario import Options
 
 try:
     import submitit
@@ -30,15 +33,20 @@ LIMITS = {
 class Task(submitit.helpers.Checkpointable):
     """Work that submitit queues again when it is preempted or runs out of time."""
 
-    def __init__(self, work: Callable[[list[Any]], None]) -> None:
+    def __init__(self, work: Callable[[list[Job]], None]) -> None:
         self.work = work
 
-    def __call__(self, jobs: list[Any]) -> None:
+    def __call__(self, jobs: list[Job]) -> None:
         self.work(jobs)
 
 
 def run(
-    work: Any, missing: Callable[[list[Any]], list[Any]], jobs: list[Any], logs: Path, options: dict[str, Any], bar: Any
+    work: Callable[[list[Job]], None],
+    missing: Callable[[list[Job]], list[Job]],
+    jobs: list[Job],
+    logs: Path,
+    options: Options,
+    bar: tqdm,
 ) -> None:
     """Submit what is missing, wait, and submit again what failed or preempted jobs left."""
     options = {"name": "jaxqr", "timeout_min": 60, **options}

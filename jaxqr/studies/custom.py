@@ -2,7 +2,6 @@
 
 import functools
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from jaxqr.studies import copies, own, plain
 from jaxqr.studies.laws import Law, Strict
 from jaxqr.studies.plain import Failure, Function
 from jaxqr.studies.processes import Processes
-from jaxqr.studies.scenario import Data, Scenario
+from jaxqr.studies.scenario import Data, Options, Scenario
 
 TRIALS = 20  # seeds on which a plain generator may fail before it is taken for broken
 
@@ -32,7 +31,7 @@ class Custom(Strict):
 
     def scenarios(self, laws: dict[str, Law]) -> list[Scenario]:
         """The one scenario."""
-        parts: dict[str, Any] = {"groups": self.groups, "clusters": self.clusters, "outcome": self.outcome}
+        parts: Options = {"groups": self.groups, "clusters": self.clusters, "outcome": self.outcome}
         parts["content"] = {name: value for name, value in parts.items() if value not in (None, Continuous())}
         with jax.enable_x64(True):
             if own.is_traceable(self.generate, ()):

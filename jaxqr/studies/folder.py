@@ -15,6 +15,7 @@ from jaxqr.core.axes import Numeric
 from jaxqr.studies.measures import UNCONVERGED
 
 FORMAT = 2
+Json = dict[str, Any]  # a manifest or a part of one, or a table of a study file
 REPORTS = "summary.csv", "replications.csv", "tables.md", "tables.tex", "report.html"
 
 
@@ -36,7 +37,7 @@ class Folder:
         with lock:
             yield
 
-    def read_manifest(self) -> dict[str, Any] | None:
+    def read_manifest(self) -> Json | None:
         """The record of the study, or None in a new folder."""
         path = self.path / "study.json"
         if not path.exists():
@@ -50,7 +51,7 @@ class Folder:
             raise ValueError(f"{self.path} has format {version}, and this jaxqr reads up to {FORMAT}: upgrade it")
         return manifest
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
+    def write_manifest(self, manifest: Json) -> None:
         """Record the study."""
         files.write_text(self.path / "study.json", json.dumps(manifest, indent=1, ensure_ascii=False) + "\n")
 

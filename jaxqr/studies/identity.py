@@ -12,13 +12,14 @@ from jaxqr.sampling import sample
 from jaxqr.studies import content, own
 from jaxqr.studies.bayesian import Bayes, Bayesian
 from jaxqr.studies.estimator import Estimator
+from jaxqr.studies.folder import Json
 from jaxqr.studies.laws import Law
 from jaxqr.studies.study import Study
 
 FREE = {"title", "replications", "methods", "tables"}  # these may change between runs on one folder
 
 
-def of_study(study: Study) -> dict[str, Any]:
+def of_study(study: Study) -> Json:
     """Everything that the stored figures depend on, apart from the methods."""
     keys = study.model_dump(exclude={*FREE, "generator", "data"}, exclude_none=True)
     keys["error_order"] = list(study.errors)
@@ -26,12 +27,12 @@ def of_study(study: Study) -> dict[str, Any]:
         keys["design"]["beta_order"] = list(study.design.beta)
     else:
         scenario = study.scenarios[0]
-        facts = scenario.labels | {"intercept": scenario.intercept} | scenario.content
+        facts = scenario.labels | {"intercept": scenario.intercept} | dict(scenario.content)
         keys["generator" if study.generator else "data"] = facts
     return dict(plain(keys))
 
 
-def of_method(study: Study, name: str) -> dict[str, Any]:
+def of_method(study: Study, name: str) -> Json:
     """A method's settings."""
     method = study.methods[name]
     if isinstance(method, Bayes):
@@ -77,7 +78,7 @@ def _use_law(law: Law, key: jax.Array, tau: jax.Array) -> tuple[jax.Array, jax.A
     return law.draw(key, 2), law.quantile(tau)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Nested dicts, lists, numbers and text."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
@@ -90,7 +91,7 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, str) else np.asarray(value).tolist()
 
 
-def difference(stored: Any, asked: Any, key: str = "") -> str | None:
+def difference(stored: object, asked: object, key: str = "") -> str | None:
     """Where the two first differ, in words."""
     if isinstance(stored, dict) and isinstance(asked, dict):
         found = (difference(stored.get(k), asked.get(k), f"{key}.{k}".strip(".")) for k in stored | asked)
@@ -100,5 +101,5 @@ def difference(stored: Any, asked: Any, key: str = "") -> str | None:
     return None if stored == asked else f"{key} was {_short(stored)} and is now {_short(asked)}"
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     return "absent" if value is None else f"[{checks.listed(value, 12)}]" if isinstance(value, list) else str(value)

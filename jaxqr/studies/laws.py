@@ -1,12 +1,15 @@
 """Error laws: NumPyro distributions and their mixtures, perhaps with a spread that depends on x."""
 
 import inspect
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from pydantic import AllowInfNan, BaseModel, ConfigDict, Field, model_validator
+
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
 
 Number = Annotated[float, AllowInfNan(False)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -48,7 +51,7 @@ class Component(Strict):
             raise ValueError("needs either dist with its parameters, or mixture")
         return self
 
-    def distribution(self) -> Any:
+    def distribution(self) -> "Distribution":
         """The NumPyro object."""
         from numpyro import distributions
 
@@ -85,7 +88,7 @@ class Law(Component):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_distribution(cls, value: Any) -> Any:
+    def _from_distribution(cls, value: object) -> object:
         if isinstance(value, dict) and "dist" in value and "mixture" in value:
             raise ValueError("give dist or mixture, not both")
         return value if isinstance(value, dict | Law) else {"dist": value}
@@ -101,7 +104,7 @@ class Law(Component):
         """By bisection on the CDF, over every order of magnitude."""
         parts = self._parts()
 
-        def cdf(law: Any, x: Array) -> Array:
+        def cdf(law: "Distribution", x: Array) -> Array:
             lower, upper = (getattr(law.support, f"{side}_bound", limit) for side, limit in _SIDES)
             return jnp.where(x <= lower, 0, jnp.where(x >= upper, 1, law.cdf(x)))
 
@@ -112,7 +115,7 @@ class Law(Component):
 
         return _stretch(lax.fori_loop(0, 64, halve, (0 * tau - 130, 0 * tau + 130))[1])
 
-    def _parts(self) -> list[tuple[float, float, Any]]:
+    def _parts(self) -> list[tuple[float, float, "Distribution"]]:
         if not self.mixture:
             return [(1.0, self.shift, self.distribution())]
         total = sum(part.weight for part in self.mixture)

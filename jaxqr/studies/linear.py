@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -154,7 +154,14 @@ class Linear(Strict):
             )
 
     def _generate(
-        self, n: int, p: int, values: list[float], root: Any, laws: list[Law], outcome: Continuous, *lane: Array
+        self,
+        n: int,
+        p: int,
+        values: list[float],
+        root: np.ndarray | None,
+        laws: list[Law],
+        outcome: Continuous,
+        *lane: Array,
     ) -> Data:
         key, _, number, quantile = lane
         keys, rows, beta = jax.random.split(key, 3), n + self.test, padded(values, p)

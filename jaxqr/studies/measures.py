@@ -4,10 +4,11 @@ Each function takes replications along the first axis and returns (value, standa
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.special import betainc
+
+from jaxqr.core.axes import Numeric
 
 OK, UNCONVERGED, FAILED = 0, 1, (2, 3, 4)
 REASONS = (
@@ -34,7 +35,7 @@ TITLES = {
     "r_hat": "Largest split R-hat",
     "skipped": "Share of sweeps that kept the coefficients for numerical reasons",
 }
-Figure = tuple[Any, Any]
+Figure = tuple[Numeric, Numeric]
 
 
 def mean(values: np.ndarray) -> Figure:

@@ -1,7 +1,6 @@
 """The estimators that a study compares. Each fits a tile of data sets, whose first axis is the lane."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from jaxqr.priors import InverseGamma, Prior
 from jaxqr.priors.reciprocal import SAMPLERS
 from jaxqr.studies.bayesian import Bayes, Bayesian, Default, Published
 from jaxqr.studies.estimator import Estimator
-from jaxqr.studies.scenario import LEVEL, Fits, Tile
+from jaxqr.studies.folder import Json
+from jaxqr.studies.scenario import LEVEL, Fits, Options, Tile
 
 _lasso_path = runner.program(least_squares.cross_validate, static_argnums=2)
 
@@ -83,7 +83,7 @@ NAMED: dict[str, Method] = {
 }
 
 
-def resolve(value: Any) -> Method:
+def resolve(value: object) -> Method:
     """A method from a name, a study file's table, a prior or a function."""
     if isinstance(value, Method):
         return value
@@ -93,7 +93,7 @@ def resolve(value: Any) -> Method:
         return Estimator(value)
     if not isinstance(value, dict):
         checks.choice("the name", value, NAMED)
-        return NAMED[value]
+        return NAMED[str(value)]
     if isinstance(value.get("fit"), dict) and len(value) == 1:
         for key in value["fit"]:
             checks.choice("a key of fit", key, [f.name for f in dataclasses.fields(Default) if f.name != "terms"])
@@ -103,7 +103,7 @@ def resolve(value: Any) -> Method:
     return Bayes(**value | _parts({"prior": None} | value))
 
 
-def _parts(keys: dict[str, Any]) -> dict[str, Any]:
+def _parts(keys: Json) -> Options:
     """The prior and the scale, where a table gives them by name or as tables."""
     found = {}
     if "prior" in keys:
@@ -115,7 +115,7 @@ def _parts(keys: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _built(kind: Any, values: dict[str, Any]) -> Any:
+def _built(kind: type, values: Json) -> object:
     for key, value in values.items():
         checks.choice(f"a key of {kind.__name__}", key, [f.name for f in dataclasses.fields(kind) if f.init])
         if np.ndim(value):

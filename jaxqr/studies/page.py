@@ -2,21 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
 
 from jaxqr.studies import tables
+from jaxqr.studies.folder import Json
 from jaxqr.studies.measures import TITLES
 
 MOST_PANELS = 120
 
 
-def render(
-    manifest: dict[str, Any], summary: pd.DataFrame, made: list[tables.Table], traces: dict[str, pd.DataFrame]
-) -> str:
+def render(manifest: Json, summary: pd.DataFrame, made: list[tables.Table], traces: dict[str, pd.DataFrame]) -> str:
     """The page. Everything that comes from the study is escaped."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
@@ -33,7 +31,7 @@ def render(
     )
 
 
-def _panels(summary: pd.DataFrame, metric: str, target: float | None) -> list[dict[str, Any]]:
+def _panels(summary: pd.DataFrame, metric: str, target: float | None) -> list[dict[str, object]]:
     """For each cell, each method's figure ± 2 standard errors, as positions from 0 to 1."""
     rows = summary[(summary["metric"] == metric) & (summary["term"] == "") & np.isfinite(summary["value"])]
     panels = []
@@ -57,7 +55,7 @@ def _panels(summary: pd.DataFrame, metric: str, target: float | None) -> list[di
     return panels
 
 
-def _trace(draws: np.ndarray) -> dict[str, Any]:
+def _trace(draws: np.ndarray) -> dict[str, object]:
     draws = np.nan_to_num(draws.astype(float))
     low, high = draws.min(), draws.max()
     heights = (100 * (high - draws) / (high - low or 1)).round().astype(int)

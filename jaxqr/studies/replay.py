@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxqr import checks
 from jaxqr.fitting.bayes import fit
-from jaxqr.fitting.classical import rq
+from jaxqr.fitting.classical import RqFit, rq
+from jaxqr.fitting.result import Fit
 from jaxqr.studies.bayesian import Bayesian
 from jaxqr.studies.methods import NAMED
 from jaxqr.studies.study import Study
@@ -22,7 +23,7 @@ def replay(
     tau: float | None = None,
     scenario: int = 0,
     **options: Any,
-) -> Any:
+) -> Fit | RqFit | dict[str, object]:
     """Fit that replication's data again with `fit` or `rq`, which take `options`. The data are in `.design.frame`."""
     study = Study.read(study)
     checks.choice("method", method, study.methods)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from jaxqr.data.threads import one_at_a_time
 from jaxqr.studies import measures, page, tables
 from jaxqr.studies.folder import Folder
 from jaxqr.studies.measures import REASONS, UNCONVERGED
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Records = dict[str, np.ndarray]  # each (replications, cells, ...), but for "trace"
 _COLUMNS = "scenario error tau method term metric versus value mcse best replications failed unconverged"
@@ -85,7 +88,7 @@ class Results:
 
     def plot_traces(
         self, methods: list[str], error: str | None = None, tau: float | None = None, scenario: int = 0
-    ) -> Any:
+    ) -> "Figure":
         """A matplotlib figure of those draws with their histograms, a column for each method."""
         from jaxqr.fitting import plots
 
@@ -128,7 +131,7 @@ class Results:
         cells, width = len(self.manifest["cells"]), self.manifest["scenarios"][scenario]["width"]
         token, lanes = self.manifest["methods"][method]["token"], self.manifest["replications"] * cells
         stored = (self.folder.read_tile(token, scenario, number) for number in range(-(-lanes // width)))
-        tiles: list[Any] = list(itertools.takewhile(bool, stored))
+        tiles = [tile for tile in itertools.takewhile(bool, stored) if tile]
         count = min(lanes, len(tiles) * width) // cells
         if count < 2:
             return {}
@@ -149,7 +152,7 @@ class Results:
             {"scenario": name, "error": error, "tau": tau, "method": method, "replication": replication}
         )
 
-    def _figures(self, scenario: int, cell: int) -> Iterator[tuple[Any, ...]]:
+    def _figures(self, scenario: int, cell: int) -> Iterator[tuple[object, ...]]:
         about = self.manifest["scenarios"][scenario]
         fits = {
             m: {k: v[:, cell] for k, v in r.items() if k != "trace"}
@@ -160,7 +163,7 @@ class Results:
             m: {k: np.where(f["status"] <= UNCONVERGED, f[k], np.nan) for k in ("mad", "pinball")}
             for m, f in fits.items()
         }
-        figures: dict[str, list[tuple[str, Any]]] = {}
+        figures: dict[str, list[tuple[str, measures.Figure]]] = {}
         for method, records in fits.items():
             kept = records["status"] <= UNCONVERGED
             usable = {name: values[kept] for name, values in records.items()}

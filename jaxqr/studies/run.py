@@ -8,7 +8,7 @@ import os
 import platform
 import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
@@ -16,9 +16,10 @@ import jaxqr
 from jaxqr import checks, runner
 from jaxqr.studies import content, identity, tiles, upgrade
 from jaxqr.studies import folder as folders
-from jaxqr.studies.folder import Folder
+from jaxqr.studies.folder import Folder, Json
 from jaxqr.studies.processes import Processes
 from jaxqr.studies.results import Results
+from jaxqr.studies.scenario import Options
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
 
@@ -39,7 +40,7 @@ def run_study(
     *,
     workers: int | None = None,
     width: int | None = None,
-    slurm: dict[str, Any] | None = None,
+    slurm: Options | None = None,
     progress: bool | None = None,
 ) -> Results:
     """Compute what the folder `out` lacks, write its reports and return them.
@@ -89,7 +90,7 @@ def missing(folder: Folder, jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if folder.read_tile(job.token, job.scenario, job.number) is None]
 
 
-def compute(worker: Worker, folder: Folder, jobs: list[Job], workers: int | None, done: Callable[[], Any]) -> None:
+def compute(worker: Worker, folder: Folder, jobs: list[Job], workers: int | None, done: Callable[[], object]) -> None:
     """Compute and store tiles on this machine."""
 
     def one(job: Job) -> None:
@@ -105,7 +106,7 @@ def _on_a_node(study: Study, folder: Folder, workers: int | None, jobs: list[Job
         compute(Worker(study, processes), folder, missing(folder, jobs), workers, lambda: None)
 
 
-def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, Any]:
+def _extended(folder: Folder, worker: Worker, width: int | None) -> Json:
     """The folder's manifest with this run's methods and replications, unless the study has changed."""
     study, manifest = worker.study, folder.read_manifest()
     asked, code = identity.of_study(study), identity.of_code(study)
@@ -136,7 +137,7 @@ def _extended(folder: Folder, worker: Worker, width: int | None) -> dict[str, An
     return manifest | {"title": study.title, "replications": study.replications, "tables": study.tables}
 
 
-def _new_manifest(folder: Folder, study: Study, record: dict[str, Any], width: int | None) -> dict[str, Any]:
+def _new_manifest(folder: Folder, study: Study, record: Json, width: int | None) -> Json:
     if foreign := [name for name in folders.REPORTS if (folder.path / name).exists()]:
         raise ValueError(f"{folder.path} holds a {foreign[0]} that this run would replace: choose another folder")
     scenarios = [
@@ -148,7 +149,7 @@ def _new_manifest(folder: Folder, study: Study, record: dict[str, Any], width: i
     return manifest | {"methods": {}, "code": {}, "runs": []}
 
 
-def _provenance(slurm: dict[str, Any] | None) -> dict[str, str]:
+def _provenance(slurm: Options | None) -> dict[str, str]:
     return {
         "date": datetime.date.today().isoformat(),
         "device": "cluster"

@@ -1,7 +1,7 @@
 """What every source of data sets gives a study."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ MOST_VALUES = 50_000_000  # in one data set
 LEVEL = 0.95  # of every interval
 
 Fits = dict[str, np.ndarray]  # "estimate", "sound" and whatever else a method knows, lane first
-Options = dict[str, Any]  # keyword arguments of `fit` or `rq`
+Options = dict[str, Any]  # keyword arguments, as of `fit` or `rq`
 
 
 class Data(NamedTuple):
@@ -44,7 +44,7 @@ class Scenario:
     intercept: bool
     outcome: Continuous = dataclasses.field(default_factory=Continuous)
     groups: int | None = None  # row i is in group i mod groups
-    content: dict[str, object] = dataclasses.field(default_factory=dict)  # what identifies a real table
+    content: Mapping[str, object] = dataclasses.field(default_factory=dict)  # what identifies a real table
     as_given: "Scenario | None" = None  # the same table before its wild responses were pulled in, if it has any
     clusters: int | None = None  # row i is in cluster i mod clusters
     weighted: bool = False

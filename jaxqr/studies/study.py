@@ -24,7 +24,7 @@ from jaxqr.studies.splits import Splits
 MOST_FITS = 100_000_000
 
 
-def _methods(value: Any) -> dict[str, Any]:
+def _methods(value: object) -> dict[str, estimators.Method]:
     if isinstance(value, list | tuple):
         if not all(isinstance(name, str) for name in value) or len(set(value)) < len(value):
             raise ValueError("a list must hold distinct names; to name your own methods, use a table")

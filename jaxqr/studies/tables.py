@@ -13,6 +13,7 @@ NOTE = (
     "Monte Carlo standard errors are in brackets. A method is marked best only if it beats "
     "every other in a paired comparison at the 5% level."
 )
+FEW_TERMS, FEW_LINES = 5, 30
 SHARES = "coverage", "coverage_posterior", "true_selection", "false_selection"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "τ": r"$\tau$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -34,8 +35,9 @@ def build(summary: pd.DataFrame, metrics: list[str]) -> list[Table]:
     result = []
     for metric in metrics or [headline(summary)]:
         rows = summary[summary["metric"] == metric]
-        if (rows["term"] != "").any():  # a few terms each get a row; many get their average, if it exists
-            whole = rows["term"].nunique() > 5 and (rows["term"] == "").any()
+        if (rows["term"] != "").any():  # each term gets a row, unless that makes too many and they have an average
+            lines = len(rows.drop_duplicates(["scenario", "error", "tau", "term"]))
+            whole = rows["term"].nunique() > FEW_TERMS and lines > FEW_LINES and (rows["term"] == "").any()
             rows = rows[(rows["term"] == "") == whole]
         if len(rows):
             finite = rows["mcse"][rows["mcse"] > 0]
@@ -114,9 +116,11 @@ def _share(value: float, error: float, count: int, digits: int) -> str:
 
 
 def _pivot(title: str, rows: pd.DataFrame, cells: list[str]) -> Table:
+    parts = [name.split(", ") for name in rows["scenario"]]
+    if shared := [part for part in parts[0] if all(part in others for others in parts)]:  # the title says these once
+        title = f"{title}; {', '.join(shared)}"
+        rows = rows.assign(scenario=[", ".join(part for part in one if part not in shared) for one in parts])
     keys = [k for k in ("scenario", "error", "tau", "term") if (rows[k] != "").any()]
-    if rows["scenario"].nunique() == 1:
-        title, keys = f"{title}; {rows['scenario'].iloc[0]}", keys[1:]
     labels = [tuple(map(str, label)) for label in rows[keys].itertuples(index=False)]
     row_of, column_of = ({key: k for k, key in enumerate(dict.fromkeys(v))} for v in (labels, rows["method"]))
     body, best = [[*label, *[""] * len(column_of)] for label in row_of], set()

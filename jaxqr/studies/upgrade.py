@@ -3,8 +3,6 @@
 Its stored fits stand in for the missing record: they must follow from the code and data that are given now.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ from jax import Array
 from jaxqr import checks, runner
 from jaxqr.outcomes import check_loss
 from jaxqr.studies import tiles
-from jaxqr.studies.folder import Folder
+from jaxqr.studies.folder import Folder, Json
 from jaxqr.studies.methods import Classical
 from jaxqr.studies.scenario import Scenario
 from jaxqr.studies.tiles import Worker
@@ -22,7 +20,7 @@ ROUNDING = 1e-6  # the relative difference that another processor may make
 CHAIN_NOISE = 1.5  # two sound chains differ by a median of 0.7 standard errors; short ones understate their errors
 
 
-def from_format_1(folder: Folder, manifest: dict[str, Any], worker: Worker, asked: dict[str, Any]) -> str | None:
+def from_format_1(folder: Folder, manifest: Json, worker: Worker, asked: Json) -> str | None:
     """Bring the manifest to format 2 in place, or say how the data differ. `asked` is the study's own record."""
     study, stored, scenario = worker.study, manifest["study"], worker.study.scenarios[0]
     manifest |= {"format": 2, "code": {}}
@@ -48,7 +46,7 @@ def from_format_1(folder: Folder, manifest: dict[str, Any], worker: Worker, aske
         manifest["methods"] = {}
     for method in manifest["methods"].values():
         if record := folder.read_tile(method["token"], 0, 0):
-            again = tiles.scored(worker.tile(0, np.arange(len(record["status"]))), record | {"sound": True})
+            again = tiles.scored(worker.tile(0, np.arange(len(record["status"]))), record | {"sound": np.array(True)})
             if not all(_close(record[name], again[name]).all() for name in ("truth", "mad", "pinball")):
                 return f"{source} gives other values than before"
     return None

@@ -14,6 +14,7 @@ import jaxqr
 from jaxqr import Default, Study, priors
 from jaxqr.kernels.summary import KEPT
 from jaxqr.studies import content, identity
+from jaxqr.studies.measures import REASONS
 from jaxqr.studies.tiles import Worker
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
@@ -158,3 +159,19 @@ def test_own_parts_resume_unless_edited(tmp_path):
     for edit, message in ({"power": 3}, "methods.m.terms: power"), ({"count": 4}, "methods.m.terms was"):
         with pytest.raises(ValueError, match=message):
             jaxqr.run_study(with_own_parts(**edit), tmp_path)
+
+
+@pytest.mark.slow
+def test_data_that_fit_refuses_are_failed_rows(tmp_path):
+    def generate(key, tau):
+        x, dummy, errors = jax.random.normal(key, (3, 30))
+        X = jnp.c_[jnp.ones(30), x, dummy > 2]
+        return {"X": X, "y": jnp.where(x[0] > 1, jnp.nan, x + errors), "beta": jnp.array([0.0, 1.0, 0.0])}
+
+    study = Study(generator={"generate": generate, "intercept": True}, methods=["default", "rq"], replications=32)
+    rows = jaxqr.run_study(study, tmp_path, width=32).replications
+    data = Worker(study).tile(0, np.arange(32)).data
+    wanted = np.select([np.isnan(data.y[:, 0]), ~data.X[..., 2].any(1)], [REASONS[-1], "x2 is always zero"], "")
+    assert len(set(wanted)) == 3
+    assert rows["reason"].tolist() == 2 * wanted.tolist()
+    assert ((rows["status"] == "failed") == (rows["reason"] != "")).all()

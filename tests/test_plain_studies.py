@@ -110,7 +110,7 @@ def test_an_error_is_a_failed_row_and_a_broken_method_can_be_mended(tmp_path):
     study = Study(generator=generate, methods=methods, replications=24)
     with pytest.warns(jaxqr.JaxqrWarning, match="failed with an error") as caught:
         results = jaxqr.run_study(study, tmp_path, width=8)
-    assert "24 fits of typo" in str(caught[-1].message)
+    assert "typo in 24, first with" in str(caught[-1].message)
     rows = results.replications.set_index("method")
     raised = {"the generator raised RuntimeError: no luck", ""}
     assert set(rows.loc["careful", "reason"]) == raised

@@ -77,6 +77,8 @@ class Bayesian:
         fits |= {"posterior_lower": raw[0], "posterior_upper": raw[1], "skipped": skipped / (tile.warmup + tile.draws)}
         fits |= {"r_hat": r_hat, "ess": np.where(moving, (sd / mcse) ** 2, tile.draws).min(1)}
         fits["sound"] = sound & (moving | (mean == 0)).all(1) & (fits["skipped"] < MOST_SKIPPED)
+        if spec.prior is None:  # `fit` refuses such data
+            fits["message"] = np.array([dataset.basis.defect or "" for dataset in datasets])
         if isinstance(self.prior, priors.SpikeAndSlab):
             fits["selected"] = (kept != 0).mean(1) > 0.5
         for term in spec.terms:  # their part of the test rows' quantiles
@@ -127,12 +129,8 @@ class Default(Bayesian):
         model = screen.steered_in_float32(model)
         restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
         run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
-        determined = np.array([spec.prior is not None or not dataset.basis.defect for dataset in datasets])
-        return (
-            runner.call(run, model, tile.seed.T, start, restore),
-            restore.size,
-            determined & [p.settled for p in plans],
-        )
+        settled = np.array([plan.settled for plan in plans])
+        return runner.call(run, model, tile.seed.T, start, restore), restore.size, settled
 
 
 @dataclasses.dataclass(frozen=True)

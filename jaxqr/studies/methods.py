@@ -63,8 +63,8 @@ class Rq:
         beta, sound = runner.call(batch.solve, X * weights[:, None], y * weights, tau)
         se, freedom = sandwich_errors(datasets, tile.tau.tolist())
         lower, upper = calibration.interval(beta.T, se, freedom, LEVEL)
-        sound = sound & [not dataset.basis.defect for dataset in datasets]
-        return {"estimate": beta.T, "sound": sound, "se": se, "lower": lower, "upper": upper}
+        message = np.array([dataset.basis.defect or "" for dataset in datasets])
+        return {"estimate": beta.T, "sound": sound, "se": se, "lower": lower, "upper": upper, "message": message}
 
 
 Method = Bayesian | Classical | Rq | Estimator

@@ -64,7 +64,7 @@ class Results:
         return pd.concat(parts, ignore_index=True)
 
     def raised(self, method: str) -> list[str]:
-        """The errors that plain Python code raised in a method's replications."""
+        """The messages of the errors in a method's replications."""
         found = (np.ravel(records.get("message", "")) for key, records in self._records.items() if key[1] == method)
         return [str(message) for messages in found for message in messages[messages != ""]]
 

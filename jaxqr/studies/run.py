@@ -79,9 +79,9 @@ def run_study(
                 cluster.run(work, functools.partial(missing, folder), todo, folder.path / "slurm", slurm, bar)
         results = Results(folder.path)
         results.write()
-    for name in study.methods:
-        if raised := results.raised(name):
-            checks.warn(f"{len(raised):,} fits of {name} failed with an error. The first: {raised[0]}")
+    if raised := {name: messages for name in study.methods if (messages := results.raised(name))}:
+        lines = (f"{name} in {len(messages):,}, first with: {messages[0]}" for name, messages in raised.items())
+        checks.warn("\n  ".join(["some replications failed with an error:", *lines]))
     return results
 
 

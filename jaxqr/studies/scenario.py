@@ -80,7 +80,7 @@ class Tile:
     draws: int
     precision: str
     processes: Processes
-    messages: np.ndarray | None = None  # from a generator in plain Python
+    messages: np.ndarray | str  # why a generator in plain Python gave no data
 
     @property
     def usable(self) -> np.ndarray:

@@ -13,7 +13,8 @@ NOTE = (
     "Monte Carlo standard errors are in brackets. A method is marked best only if it beats "
     "every other in a paired comparison at the 5% level."
 )
-FEW_TERMS, FEW_LINES = 5, 30
+FEW_TERMS, FEW_LINES = 5, 30  # beyond both, a table gives the terms' average
+FEW_COLUMNS = 6  # so many pairs of a method and a term fit side by side
 SHARES = "coverage", "coverage_posterior", "true_selection", "false_selection"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "τ": r"$\tau$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -120,6 +121,8 @@ def _pivot(title: str, rows: pd.DataFrame, cells: list[str]) -> Table:
     if shared := [part for part in parts[0] if all(part in others for others in parts)]:  # the title says these once
         title = f"{title}; {', '.join(shared)}"
         rows = rows.assign(scenario=[", ".join(part for part in one if part not in shared) for one in parts])
+    if 1 < rows["term"].nunique() <= FEW_COLUMNS / rows["method"].nunique():
+        rows = rows.assign(method=rows["method"] + ": " + rows["term"], term="")
     keys = [k for k in ("scenario", "error", "tau", "term") if (rows[k] != "").any()]
     labels = [tuple(map(str, label)) for label in rows[keys].itertuples(index=False)]
     row_of, column_of = ({key: k for k, key in enumerate(dict.fromkeys(v))} for v in (labels, rows["method"]))

@@ -54,7 +54,7 @@ class Worker:
         lane = replication, names, tau, cell // len(study.tau), self._quantiles[cell]
         data, seed = runner.call(self._generators[scenario], *lane)
         from_seeds = study.scenarios[scenario].from_seeds
-        data, messages = from_seeds(data, tau, self.processes) if from_seeds else (data, None)
+        data, messages = from_seeds(data, tau, self.processes) if from_seeds else (data, "")
         return data, tau, seed, messages
 
     def compute(self, scenario: int, method: str, number: int, width: int) -> dict[str, np.ndarray]:
@@ -105,11 +105,11 @@ def scored(tile: Tile, fits: Fits) -> dict[str, np.ndarray]:
     pinball = check_loss(data.y_test - tile.scenario.outcome.quantile(mu), tile.tau[:, None]).mean(1) * data.unit
 
     status = np.where(fits.get("r_hat", 0 * mad) > MOST_R_HAT, UNCONVERGED, OK)
-    for reason, passed in zip(FAILED, (fits["sound"], np.isfinite(estimate).all(1), tile.usable), strict=True):
+    sound = fits["sound"] & (fits.get("message", "") == "")
+    for reason, passed in zip(FAILED, (sound, np.isfinite(estimate).all(1), tile.usable), strict=True):
         status = np.where(passed, status, reason)
     record = {name: values for name, values in fits.items() if name not in ("sound", "effects", "trace")}
-    if tile.messages is not None:
-        record["message"] = np.where(tile.usable, fits.get("message", ""), tile.messages)
+    record["message"] = np.where(tile.usable, fits.get("message", ""), tile.messages)
     if "lower" in fits:
         record.setdefault("selected", (fits["lower"] > 0) | (fits["upper"] < 0))
     return record | {"truth": data.beta, "mad": mad, "pinball": pinball, "status": status.astype(np.int8)}

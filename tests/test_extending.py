@@ -112,6 +112,22 @@ def test_a_file_needs_its_parts_registered(with_terms, tmp_path, monkeypatch):
         with_terms.save(tmp_path / "fit.nc")
 
 
+@pytest.mark.parametrize(
+    ("members", "options", "message"),
+    [
+        ({"basis": lambda _, rows, fitted: rows["x"]}, {}, r"Mistaken.basis must return .* not the shape \(24,\)"),
+        ({"basis": lambda _, rows, fitted: rows["x"][:5, None]}, {}, r"not the shape \(5, 1\)"),
+        ({"basis": lambda _, rows, fitted: np.full((24, 1), np.nan)}, {}, "NaN in 24 rows"),
+        ({"name": "weights"}, {}, "needs a `name`, other than"),
+        ({}, {"scale": -1.0}, "scale must be finite and positive"),
+        ({"numbers": ["g"]}, {}, "needs numbers in the column 'g'"),
+    ],
+)
+def test_a_mistake_in_a_term_is_named(members, options, message):
+    with pytest.raises(ValueError, match=message):
+        jaxqr.fit("y ~ x", curved(24, 0), terms=[type("Mistaken", (RandomSlope,), members)(x="x", **options)])
+
+
 def test_kfold_refits_new_parts(with_terms, with_outcome):
     held_out = with_terms.kfold(4)["pinball"]
     np.testing.assert_allclose(held_out, pinball_of_the_truth(), rtol=0.2)

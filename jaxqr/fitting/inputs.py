@@ -49,6 +49,8 @@ def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> 
 @one_at_a_time
 def columns(design: Design, term: Term, new: Any = None) -> Columns:
     """A term on the fitted rows or on new ones, whose labels may be new, missing or not given."""
+    if text := [name for name in term.numbers if not pd.api.types.is_numeric_dtype(design.frame[name])]:
+        raise ValueError(f"the term {term.name} needs numbers in the column {text[0]!r}, not categories")
     fitted: dict[str, Any] = {name: design.frame[name].to_numpy(float) for name in term.numbers}
     if term.by is not None:
         fitted[term.by] = design.index(term.name)

@@ -7,6 +7,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 
+from jaxqr import checks
 from jaxqr.core.axes import ColumnLanes, Lanes, Numeric
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner
@@ -14,6 +15,8 @@ from jaxqr.core.pytree import Pytree, static
 from jaxqr.core.variates import half_cauchy_precision
 
 Table = Mapping[str, np.ndarray]  # numbers as floats, and labels as codes that are -1 if the fit did not see them
+# A term's name labels an axis of the draws, and the role of its column `by`.
+TAKEN_NAMES = None, "chain", "draw", "tau", "term", "beta", "sigma", "weights", "cluster", "serial"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +31,12 @@ class Term:
     by: str | None = None  # without it, all rows share one set of effects
     scale: float | None = None
 
+    def __post_init__(self) -> None:
+        if getattr(self, "name", None) in TAKEN_NAMES:
+            raise ValueError(f"{type(self).__name__} needs a `name`, other than {checks.listed(TAKEN_NAMES[1:], 20)}")
+        if self.scale is not None and not 0 < self.scale < np.inf:
+            raise ValueError(f"{type(self).__name__}: scale must be finite and positive, not {self.scale!r}")
+
     @property
     def numbers(self) -> list[str]:
         """The numeric columns that `basis` reads."""
@@ -35,7 +44,7 @@ class Term:
 
     def basis(self, rows: Table, fitted: Table) -> np.ndarray:
         """z, as (rows, effects of a label). Take knots and the like from the `fitted` rows."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define basis(rows, fitted)")
 
     @staticmethod
     def draw_precision(rng: Noise, effects: ColumnLanes, scale: Lanes, old: Lanes) -> Lanes:
@@ -53,7 +62,11 @@ class Term:
 
     def columns(self, rows: Table, fitted: Table) -> "Columns":
         """The term evaluated on some rows."""
-        values = np.asarray(self.basis(rows, fitted), float)
+        values, kind = np.asarray(self.basis(rows, fitted), float), type(self).__name__
+        if values.ndim != 2 or not values.shape[1] or any(len(column) != len(values) for column in rows.values()):
+            raise ValueError(f"{kind}.basis must return (rows, effects of a label), not the shape {values.shape}")
+        if not np.isfinite(values).all() and all(np.isfinite(rows[name]).all() for name in self.numbers):
+            raise ValueError(f"{kind}.basis is infinite or NaN in {(~np.isfinite(values)).any(1).sum()} rows")
         if self.by is None:
             return Columns(np.zeros(len(values), np.int32), values, self.scale, 1, type(self))
         return Columns(rows[self.by], values, self.scale, int(fitted[self.by].max()) + 1, type(self))

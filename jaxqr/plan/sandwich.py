@@ -16,7 +16,9 @@ from jaxqr.plan.problems import Problems
 LOCAL = 0.7  # at most this power of the posterior's own chance departure from H is undone, where H is uneven
 CHANCE = 0.55, 2.0  # the least and the most by which that departure may change a variance
 UNDONE = 0.8  # of the smoothing bias: the rest is cancelled by the fit's pull on its own rows
+BIAS_ERROR = 0.5  # of that correction: it is right for normal errors, and too small for heavy tails
 SMOOTHING_GAIN, MOST_GAIN = 0.7, 2.5  # blurring cuts J. Only this power of the cut is real: a fit flatters itself
+GAIN_WITH_TERMS = 0.85  # the chains do average over a term's effects, so more of that cut is real
 SIGMA_NOISE = 1.5  # over the rows near the quantile: what the noise in σ* adds to a variance
 
 
@@ -54,21 +56,24 @@ def sandwich(problems: Problems, pilot: Estimate, dependence: Dependence) -> San
     variance = dependence.variance(X, weights, slopes, independent)
 
     blurred = (total(weights * once**2) + RIDGE) / (tau * (1 - tau) * total(weights) + RIDGE)
-    efficiency = (blurred**-SMOOTHING_GAIN).clip(1, MOST_GAIN) / (1 + SIGMA_NOISE / rate.near_rows(problems))
+    gain = GAIN_WITH_TERMS if problems.terms else SMOOTHING_GAIN
+    efficiency = (blurred**-gain).clip(1, MOST_GAIN) / (1 + SIGMA_NOISE / rate.near_rows(problems))
     saved = independent * (1 - 1 / efficiency[..., None])
     bread = np.linalg.inv(cautious / sigma + rest.between)
+    shift = bias * transposed(problems.X, np.full((1, mu.shape[-1]), 1 / mu.shape[-1]))
     covariance = bread @ ((variance - saved) / sigma**2 + rest.between) @ bread
+    covariance += BIAS_ERROR**2 * shift[..., None] * shift[:, None]
     local = compare(pilot.root @ pilot.root.mT, np.linalg.inv(curvature / sigma + rest.between))
     unevenness = 1 - relative.min(-1, keepdims=True) / relative.max(-1, keepdims=True)
     left = (local.ratios ** (1 - LOCAL * unevenness**2)).clip(*CHANCE)
     versus = compare(covariance, local.matrix(local.ratios / left))
+    excess = np.trace(np.linalg.solve(independent, variance - independent), 0, -2, -1)[:, None]
     return Sandwich(
-        shift=bias * transposed(problems.X, np.full((1, mu.shape[-1]), 1 / mu.shape[-1])),
+        shift=shift,
         stretch=(versus.axes * np.sqrt(versus.ratios)[:, None]) @ versus.duals.mT,
         covariance=covariance,
         independent=bread @ ((independent - saved) / sigma**2) @ bread,
-        inflation=1
-        + np.trace(np.linalg.solve(independent, variance - independent), 0, -2, -1)[:, None] / problems.columns,
+        inflation=1 + excess / problems.columns,
         efficiency=efficiency,
         density=relative,
     )

@@ -45,6 +45,7 @@ CASES = {
     "clusters": (linear(clusters={"size": 6, "shared": [2]}), "default"),
     "censored": (linear(censored={"lower": 1}), "default"),
     "binary": (linear(binary=True, intercept=0.5), "default"),
+    "precise": (linear(beta=[1e8, 0]), "default"),
     "serial": (linear(), {"fit": {"serial": True}}),
     "lasso": (linear(p=6, intercept=-1e4), {"fit": {"prior": "lasso", "unshrunk": ["x1"]}}),
     "wide horseshoe": (linear(n=20, p=30, beta=[5]), {"fit": {"prior": "horseshoe"}}),
@@ -52,6 +53,12 @@ CASES = {
     "stated scale": (linear(), {"fit": {"scale": {"a": 1, "b": 1}}}),
     "textbook groups": (linear(**GROUPS), "BLqr"),
 }
+
+
+def gap_error(values, kept=np.inf):
+    """The standard error of the gap between two such chains' means, if one of them keeps only some draws."""
+    batches = values.reshape(40, -1, values.shape[1]).mean(1)
+    return np.sqrt(2 * batches.var(0, ddof=1) / len(batches) + values.var(0) / kept)
 
 
 @pytest.mark.parametrize("case", mostly_slow(CASES, "awkward"))
@@ -65,17 +72,15 @@ def test_a_study_samples_what_replay_does(case, tmp_path):
         again = fit.summary().reset_index()
         noise = np.hypot(again["mcse"], stored["chain_mcse"])
         assert (abs(again["estimate"] - stored["estimate"]) < 4.5 * noise).all()
-        # A variance has a relative error of √((kurtosis - 1) / draws), and an sd half of it. A sandwich is linear in
-        # the variance, which a study takes from its kept draws.
+        # Squares and tails mix more slowly than the draws do, so their errors come from batches of the replayed chains.
         draws = fit.posterior["beta"].to_numpy().reshape(-1, len(again))
-        relative = np.sqrt(stats.kurtosis(draws, fisher=False) - 1) * noise / draws.std(0)
-        kept = np.hypot(1, draws.std(0) / noise / KEPT**0.5)
-        relative *= 0.5 if fit.settings.stated_scale is None else kept
+        squares = (draws - draws.mean(0)) ** 2 / draws.var(0)
+        # An sd is the root of a variance. A sandwich is linear in the variance of the kept draws.
+        relative = gap_error(squares) / 2 if fit.settings.stated_scale is None else gap_error(squares, KEPT)
         assert (abs(np.log(again["se"] / stored["se"])) < 4.5 * relative).all()
-        # A 2.5% quantile is 2.7 times as uncertain as a mean, in normal scores.
         for limit, share in ("posterior_lower", 0.025), ("posterior_upper", 0.975):
-            below = (draws < stored[limit].to_numpy()).mean(0)
-            assert (abs(stats.norm.ppf(below) - stats.norm.ppf(share)) < 4.5 * 2.7 * kept * noise / draws.std(0)).all()
+            error = gap_error(draws < np.quantile(draws, share, axis=0), KEPT)
+            assert (abs((draws < stored[limit].to_numpy()).mean(0) - share) < 4.5 * error).all()
 
 
 @pytest.mark.parametrize("case", mostly_slow(["clusters", "weights"], "weights"))

@@ -10,6 +10,7 @@ from jaxqr import outcomes, priors
 from jaxqr.data import design
 from jaxqr.fitting import inputs
 from jaxqr.plan.build import build
+from jaxqr.plan.subset import likely_columns
 from jaxqr.priors import Normal
 from jaxqr.spec import Spec
 
@@ -107,6 +108,14 @@ def test_a_nearly_square_design_gets_its_rate_from_the_columns_as_given():
     assert plan.calibrated.rate * dataset.units.size == pytest.approx(0.25 * np.sqrt(2 * np.pi), rel=0.5)
 
 
+@pytest.mark.parametrize("wild", [0, 1e12])
+def test_the_search_finds_the_columns_that_matter_past_wild_rows(wild):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(80), rng.normal(size=(80, 200))])
+    y = 50 + X[:, [7, 90, 150]] @ [20, 3, 1.5] + rng.normal(size=80) + wild * (np.arange(80) < 3)
+    assert likely_columns(X, y, np.ones(80), intercept=True) == [0, 7, 90, 150]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("n", "p", "most_false", "least_true"), [(20, 10, 0.1, 1 / 3), (200, 10, 0.05, 0.95)])
 def test_spike_and_slab_selects_and_covers_at_an_outer_level(tmp_path, n, p, most_false, least_true):
@@ -119,7 +128,7 @@ def test_spike_and_slab_selects_and_covers_at_an_outer_level(tmp_path, n, p, mos
         design={"n": n, "p": p, "correlation": 0.5, "intercept": 0, "beta": SPARSE},
         errors={"t5": {"dist": "StudentT", "df": 5, "scale": 0.5}},
     )
-    table = jaxqr.run_study(study, tmp_path).summary().fillna({"term": ""})
+    table = jaxqr.run_study(study, tmp_path).summary.fillna({"term": ""})
     found = table.groupby(["metric", "term"])["value"].first()
     assert found["false_selection", ""] <= most_false and found["true_selection", ""] >= least_true
     assert found["coverage"][["x1", "x2", "x5"]].mean() >= 0.9

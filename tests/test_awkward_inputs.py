@@ -143,7 +143,8 @@ def test_more_columns_than_rows():
     for fit in jaxqr.fit, jaxqr.rq:
         with pytest.raises(ValueError, match="41 coefficients but only 30 rows.*shrinkage prior"):
             fit("y ~ .", data)
-    table = jaxqr.fit("y ~ .", data, prior=priors.Lasso()).summary().loc[0.5]
+    with pytest.warns(JaxqrWarning, match="30 rows are too few to calibrate 41 coefficients"):
+        table = jaxqr.fit("y ~ .", data, prior=priors.Lasso()).summary().loc[0.5]
     assert table["estimate"].drop("Intercept").idxmax() == "x0"
     assert table["se"].min() > 0.05
     assert jaxqr.rq("y ~ .", data, penalty="cv").coef.loc["x0", 0.5] == pytest.approx(4, abs=0.8)

@@ -73,10 +73,15 @@ def about_fit(
 
 
 def about_prior(design: Design, dataset: Dataset, settings: Settings, calibrated: Sequence[Calibrated]) -> None:
-    """Coefficients that the data cannot see, and a normal prior that the data contradict."""
+    """Coefficients that the data cannot see or calibrate, and a normal prior that the data contradict."""
     if settings.shrinks and design.basis.constant.any():
         names = listed(np.array(design.terms)[design.basis.constant])
         warn(f"{names}: a constant column says nothing about its coefficient, which is set to zero")
+    if settings.shrinks and calibrated and too_wide(dataset):
+        warn(
+            f"{len(design.y)} rows are too few to calibrate {len(design.terms)} coefficients: "
+            "a slope that the data cannot single out is shrunk with its interval, which may be too narrow"
+        )
     if not isinstance(settings.prior, Normal) or design.basis.defect or too_wide(dataset):
         return
     matrix, worst = design.basis.white.matrix, (CONFLICT, "")

@@ -151,7 +151,12 @@ def test_power_scaling_flags_a_conflicting_prior_and_not_the_default(tmp_path):
     xarray.testing.assert_identical(tree, fit.to_arviz())
     assert "conflict" in psense_summary(tree).loc["beta[income]", "diagnosis"]
     assert tree["observed_data"]["y"].to_numpy() == pytest.approx(engel()["foodexp"])
-    grid, density = arviz.plot_dist_comparison(tree)[1, 0].lines[0].get_data()
+    if hasattr(arviz, "plot_prior_posterior"):  # from ArviZ 1
+        drawn = arviz.plot_prior_posterior(tree, var_names=["beta"]).viz
+        line = drawn["dist"]["beta"].sel(term="income", group="prior").item()
+    else:
+        line = arviz.plot_dist_comparison(tree)[1, 0].lines[0]
+    grid, density = line.get_data()
     plt.close("all")
     assert np.average(grid, weights=density) == pytest.approx(0.5, abs=0.002)
 

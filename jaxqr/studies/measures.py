@@ -26,7 +26,7 @@ TITLES = {
     "rmse": "Root mean squared error",
     "se": "Mean reported standard error",
     "coverage": "Coverage of 95% intervals",
-    "coverage_posterior": "Coverage of raw 95% posterior intervals",
+    "coverage_posterior": "Coverage of the draws' own 95% quantiles",
     "width": "Mean width of 95% intervals",
     "true_selection": "Share of non-zero slopes selected",
     "false_selection": "Share of zero slopes selected",

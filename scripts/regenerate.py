@@ -1,6 +1,6 @@
 """Compute the committed results and pictures again: `python scripts/regenerate.py [NAME ...]`.
 
-A name is a bundled study, "pictures" or "benchmarks". The default is all of them.
+A name is a bundled study, "pictures", "intervals" or "benchmarks". The default is all of them.
 """
 
 import contextlib
@@ -45,11 +45,13 @@ def pictures(work):
 
 
 def main():
-    for name in sys.argv[1:] or [*bundled(), "pictures", "benchmarks"]:
+    for name in sys.argv[1:] or [*bundled(), "pictures", "intervals", "benchmarks"]:
         began = time.perf_counter()
         with tempfile.TemporaryDirectory() as work:
             if name == "benchmarks":
                 subprocess.run([sys.executable, "benchmarks", "--docs"], cwd=ROOT / "scripts", check=True)
+            elif name == "intervals":
+                subprocess.run([sys.executable, "intervals"], cwd=ROOT / "scripts", check=True)
             elif name == "pictures":
                 pictures(Path(work))
             else:

@@ -1,9 +1,11 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to Ctrl-C, which tests send
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=8, suppress_health_check=list(HealthCheck)
 )

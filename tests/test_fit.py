@@ -191,7 +191,7 @@ def test_progress_and_interruption(capsys):
     jaxqr.fit("y ~ x", line())
     threading.Timer(2.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        jaxqr.fit("y ~ x", line(), thin=10**6, progress=True)
+        jaxqr.fit("y ~ x", line(), thin=20_000, progress=True)
     assert "sweep/s" in capsys.readouterr().err
 
 

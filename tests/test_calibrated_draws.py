@@ -1,6 +1,7 @@
 """The default posterior is as wide as the estimate's sampling law, which these designs have in closed form."""
 
 import runpy
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -99,13 +100,13 @@ def test_a_subgroup_with_no_row_beyond_the_level_is_named_and_wide(function):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
 @pytest.mark.parametrize("design", HARD.values())
 def test_coverage_on_hard_designs(design):
     """It must be 0.9, within two Monte Carlo errors."""
     rng, sets, hits = np.random.default_rng(5), 100, []
     for case in (design(rng) for _ in range(sets)):
-        fit = jaxqr.fit("y ~ " + " + ".join(case.predictors), case.columns, case.tau, **case.options)
+        with warnings.catch_warnings(action="ignore", category=JaxqrWarning):
+            fit = jaxqr.fit("y ~ " + " + ".join(case.predictors), case.columns, case.tau, **case.options)
         lower, upper = fit.summary().loc[(case.tau, "x"), ["lower", "upper"]]
         hits.append(lower <= case.truth <= upper)
     assert np.mean(hits) >= 0.9 - 2 * np.sqrt(0.9 * 0.1 / sets)

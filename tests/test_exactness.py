@@ -148,7 +148,9 @@ def test_marginal_moves_match_quadrature(name, dtype):
     assert quadrature_z(name, dtype=dtype, moves="marginal") < Z_LIMIT
 
 
-@pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.parametrize(
+    "name", mostly_slow(PRIORS, "adaptive_lasso", "elastic_net", "horseshoe", "spike_and_slab", "reciprocal_uniform")
+)
 def test_joint_distribution(name):
     assert geweke_z(name) < Z_LIMIT
 

@@ -69,7 +69,7 @@ def test_tall_data_reach_the_plain_optimum(kind):
 
 
 @pytest.mark.filterwarnings("ignore:y has heavy ties", "ignore:too few rows")
-@pytest.mark.parametrize("rows", [90, 600])
+@pytest.mark.parametrize("rows", [pytest.param(90, marks=pytest.mark.slow), 600])
 @pytest.mark.parametrize("kind", ["ties", "cauchy"])
 def test_screened_resamples_reach_the_plain_optimum(kind, rows):
     rng = np.random.default_rng(6)

@@ -74,6 +74,7 @@ def test_the_papers_methods(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:too few rows")
+@pytest.mark.slow
 def test_a_replication_can_be_replayed(tmp_path):
     study = Study(**tomllib.loads(SMALL_STUDY) | {"draws": 4000})
     results = jaxqr.run_study(study, tmp_path)

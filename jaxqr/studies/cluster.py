@@ -7,7 +7,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from jaxqr import checks
-from jaxqr.studies.run import Job
+from jaxqr.studies.folder import Job
 from jaxqr.studies.scenario import Options
 
 try:

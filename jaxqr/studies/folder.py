@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -17,6 +17,16 @@ from jaxqr.studies.measures import UNCONVERGED
 FORMAT = 2
 Json = dict[str, Any]  # a manifest or a part of one, or a table of a study file
 REPORTS = "summary.csv", "replications.csv", "tables.md", "tables.tex", "report.html"
+
+
+class Job(NamedTuple):
+    """One tile of one method. The token names the method's files."""
+
+    method: str
+    token: str
+    scenario: int
+    number: int
+    width: int
 
 
 class Folder:

@@ -8,7 +8,6 @@ import os
 import platform
 import uuid
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 
@@ -16,22 +15,12 @@ import jaxqr
 from jaxqr import checks, runner
 from jaxqr.studies import content, identity, tiles, upgrade
 from jaxqr.studies import folder as folders
-from jaxqr.studies.folder import Folder, Json
+from jaxqr.studies.folder import Folder, Job, Json
 from jaxqr.studies.processes import Processes
 from jaxqr.studies.results import Results
 from jaxqr.studies.scenario import Options
 from jaxqr.studies.study import Study
 from jaxqr.studies.tiles import Worker
-
-
-class Job(NamedTuple):
-    """One tile of one method. The token names the method's files."""
-
-    method: str
-    token: str
-    scenario: int
-    number: int
-    width: int
 
 
 def run_study(

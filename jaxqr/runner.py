@@ -124,7 +124,7 @@ def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iter
     pool = ThreadPoolExecutor(workers, initializer=lambda: setattr(local, "device", idle.get()))
     try:
         futures = {pool.submit(contextvars.copy_context().run, work, job): index for index, job in enumerate(jobs)}
-        for future in as_completed(futures):
+        for future in as_completed(futures, threading.TIMEOUT_MAX / 2):  # beside polars, only a timed wait hears Ctrl-C
             yield futures.pop(future), future.result()
     finally:
         abandoned.set()

@@ -38,7 +38,8 @@ def test_the_bootstrap_matches_theory():
 def test_a_cluster_of_copies_counts_once():
     data = line(100).assign(c=np.arange(100))
     once, copies = jaxqr.rq("y ~ x", data), jaxqr.rq("y ~ x", data.loc[data.index.repeat(4)], cluster="c")
-    np.testing.assert_allclose(copies.summary()["se"], once.summary("boot")["se"], rtol=0.1)
+    np.testing.assert_allclose(copies.summary("boot")["se"], once.summary("boot")["se"], rtol=0.1)
+    np.testing.assert_allclose(copies.summary()["se"], once.summary()["se"], rtol=0.1)
     with pytest.raises(ValueError, match="ignores the clusters"):
         copies.summary("nid")
 

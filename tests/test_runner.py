@@ -83,6 +83,7 @@ def test_stages_give_the_answer_of_one_call(penalty, monkeypatch):
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("work", mostly_slow(["fit", "bootstrap"], "fit"))
 def test_ctrl_c_stops_the_solver_between_pivots(work, monkeypatch):
+    pytest.importorskip("polars")  # its handler makes the system resume an interrupted wait
     fit, calls, first = jaxqr.rq("y ~ .", noisy_plane(), 0.3), [], threading.Lock()
 
     def interrupted(*arguments, real=staged._pivots):

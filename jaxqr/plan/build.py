@@ -176,12 +176,11 @@ def _with_own_pilots(plans: list[Plan]) -> list[Plan]:
         found = approximate(problems, Guess(centre, root, problems.scale.scale + 0 * problems.tau))
     else:
         found = locate(problems)
-    responses = within_reach(problems, found)
-    return [
-        plan._replace(
-            model=plan.model.replace(y=y) if fixed else plan.model,
-            start=Pilot(*(part[k] for part in found[:3])),
-            settled=plan.settled and bool(found.settled[k, 0] or not problems.outcome.convex),
-        )
-        for k, (plan, y) in enumerate(zip(plans, responses, strict=True))
-    ]
+    replaced = []
+    for k, (plan, y) in enumerate(zip(plans, within_reach(problems, found), strict=True)):
+        settled = bool(found.settled[k, 0] or not problems.outcome.convex)
+        if settled or plan.start is None:  # otherwise the calibration's pilot, which has settled, stays
+            model, start = plan.model.replace(y=y) if fixed else plan.model, Pilot(*(part[k] for part in found[:3]))
+            plan = plan._replace(model=model, start=start, settled=plan.settled and settled)
+        replaced.append(plan)
+    return replaced

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import expit, logit
 
 from jaxqr.core.products import VECTOR
 from jaxqr.kernels.model import Model, Rows, Screen
@@ -11,7 +12,7 @@ from jaxqr.outcomes import Continuous
 FEW = 2500  # values of X that cost less than a screen's guard
 SAFE_SDS = 4.5  # beyond √p: the radius that a normal draw almost never passes
 LIKELY_SDS = 2.2  # the radius of the rows that steer
-EXTREME_LEVEL, EXTREME_SHARE = 0.015, 0.25  # few rows lie near so extreme a quantile, so a smaller screen does
+EXTREME_LEVEL, EXTREME_SHARES = 0.015, (0.3, 0.6)  # of the usual screen: few, so that levels share programs
 CORE = 0.64  # times p, in squared radii of the steering rows: beyond it they steer badly
 FLOAT32_SDS = 1e4  # fitted values within so many pilot sds of zero are rounded by a thousandth of one
 TINY = 1e-100  # keeps margins and their ratios finite
@@ -30,8 +31,13 @@ def size(model: Model, levels: Sequence[float]) -> int:
     (rows, columns), corners = model.X.shape, model.outcome.corners
     if corners is None or rows * columns <= FEW:
         return int(rows)
-    share = EXTREME_SHARE if max(min(tau, 1 - tau) for tau in levels) < EXTREME_LEVEL else 1
-    return min(_whole_vectors(share * corners * (columns**0.5 + SAFE_SDS) * (rows * columns) ** 0.5), int(rows))
+    radius, tails = columns**0.5 + SAFE_SDS, np.minimum(levels, 1 - np.array(levels))
+    usual, share = radius * (rows * columns) ** 0.5, 1.0
+    if tails.max() < EXTREME_LEVEL:  # a smaller screen does, unless the posterior reaches into the bulk of the rows
+        reach = radius * np.sqrt(columns / (rows * tails))  # in the log odds of the level
+        needed = rows * (expit(logit(tails) + reach) - expit(logit(tails) - reach)).max()
+        share = next((share for share in EXTREME_SHARES if share * usual >= needed), share)
+    return min(_whole_vectors(share * corners * usual), int(rows))
 
 
 def screen(model: Model, kept: int) -> Screen:

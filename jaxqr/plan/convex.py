@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import rate
-from jaxqr.plan.algebra import covariance_root, gram, squared_lengths
-from jaxqr.plan.curvature import RIDGE
+from jaxqr.plan.curvature import leverages
 from jaxqr.plan.pilot import approximate
 from jaxqr.plan.problems import Problems
 
@@ -26,7 +25,6 @@ def made_convex(problems: Problems) -> Problems:
     # Any depth leaves the quantile alone. This one continues the density that the errors have there.
     depth = np.where(y < mu, -sigma / (1 - tau), sigma / tau) * (np.arange(1, rows + 1) * GOLDEN % 1)
     y = np.where(inside, np.where(problems.outcome.informative(y), y, y + depth), mu)
-    informed = gram(problems.X, problems.weights * inside) + RIDGE * np.eye(problems.X.shape[-1])
-    adrift = squared_lengths(problems.X @ covariance_root(informed)) > 1  # the informative rows say less than one would
+    adrift = leverages(problems.X, problems.weights * inside) > 1  # the informative rows say less than one would
     weights = problems.weights * np.where(inside, 1, adrift * ANCHOR / rows)
     return problems._replace(y=y, weights=weights, outcome=Continuous(), jitter=problems.jitter * inside)

@@ -95,5 +95,10 @@ class Moments:
         return Curvature(matrix, versus.matrix(ratios / (1 + trusted * np.minimum(STUDENT * noise * own, 1))), found)
 
 
+def leverages(X: Designs, weights: PerRow) -> PerRow:
+    """Each row's x'(X'WX)⁻¹x, which is huge where the weighted rows say nothing."""
+    return squared_lengths(X @ covariance_root(gram(X, weights) + RIDGE * np.eye(X.shape[-1])))
+
+
 def _along(matrix: Squares, directions: Squares) -> PerColumn:
     return (directions * (matrix @ directions)).sum(-2)

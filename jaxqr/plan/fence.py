@@ -5,8 +5,7 @@ import numpy as np
 from jaxqr.classical.wild import ordinary_range
 from jaxqr.core.axes import PerRow
 from jaxqr.plan import rate
-from jaxqr.plan.algebra import covariance_root, gram, squared_lengths
-from jaxqr.plan.curvature import RIDGE
+from jaxqr.plan.curvature import leverages
 from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.locate import locate
 from jaxqr.plan.pilot import Estimate
@@ -55,10 +54,8 @@ def within_reach(problems: Problems, pilot: Estimate) -> list[np.ndarray]:
 
 def _own_population(problems: Problems, far: PerRow) -> PerRow:
     """Far rows of many values that all but fill a corner of the design: a noisy subgroup, and no codes."""
-    X, weights, ridge = problems.X, problems.weights, RIDGE * np.eye(problems.X.shape[-1])
-    among_all, among_others = (
-        squared_lengths(X @ covariance_root(gram(X, w) + ridge)) for w in (weights, weights * ~far)
-    )
+    X, weights = problems.X, problems.weights
+    among_all, among_others = leverages(X, weights), leverages(X, weights * ~far)
     alone = far & (weights > 0) & (among_all < FEW_OTHERS * among_others)
     values = [len(np.unique(y[some])) for y, some in zip(*np.broadcast_arrays(problems.y, alone), strict=True)]
     return alone & (np.array(values)[:, None] >= POPULATION)

@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 from jaxqr.core.products import VECTOR
 from jaxqr.kernels.model import Model, Rows, Screen
 from jaxqr.outcomes import Continuous
+from jaxqr.plan.algebra import squared_lengths
 
 FEW = 2500  # values of X that cost less than a screen's guard
 SAFE_SDS = 4.5  # beyond √p: the radius that a normal draw almost never passes
@@ -20,7 +21,7 @@ TINY = 1e-100  # keeps margins and their ratios finite
 
 def margins(outcome: Continuous, y: np.ndarray, mu: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The pilot sds that β must move before each row's loss bends. `spread` is X times the pilot's root."""
-    return (outcome.margin(y, mu) / (np.sqrt(np.einsum("np,np->n", spread, spread)) + TINY)).clip(TINY, 1 / TINY)
+    return (outcome.margin(y, mu) / (np.sqrt(squared_lengths(spread)) + TINY)).clip(TINY, 1 / TINY)
 
 
 def size(model: Model, levels: Sequence[float]) -> int:

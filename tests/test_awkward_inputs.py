@@ -116,7 +116,7 @@ def test_epoch_seconds_and_a_cubic_in_the_year(fit):
         ("y ~ x", {"x": np.nan}, "0 usable rows.*'x'"),
         ("y ~ xx", {}, "'xx' is not in the data: did you mean 'x'"),
         ("y ~ x + I(x^2)", {}, r"write \*\* for a power"),
-        ("y ~ x + (1|g)", {"g": 1}, "formula"),
+        ("y ~ x + (1|g)", {"g": 1}, "group column 'g' must hold at least two"),
         ("x", {}, "response ~ terms"),
         ("y ~ wrong(x)", {}, "wrong"),
     ],

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from jaxqr.data.terms import Factor, degree
 from jaxqr.data.threads import one_at_a_time
 
 NUMBERS_FOR = "numbers for "  # begins the role of a column that a term reads as numbers
+LABELS_IN = "groups in "  # with a column's name, its role if the formula groups rows by it
 
 
 @dataclasses.dataclass
@@ -39,6 +40,7 @@ class Design:
     spec: Spec
     response_spec: Spec
     offset_spec: Spec
+    slopes: Sequence[tuple[np.ndarray, Spec]] = ()  # what each of `parsed.groupings` multiplies its effects by
 
     @property
     def formula(self) -> str:
@@ -63,7 +65,12 @@ class Design:
     @property
     def predictors(self) -> dict[str, bool]:
         """The columns that a prediction needs, each with whether it is only a label."""
-        return {name: use.label for name, use in (self.spec.uses | self.offset_spec.uses).items()}
+        return {name: use.label for spec in self.specs for name, use in spec.uses.items()}
+
+    @property
+    def specs(self) -> list[Spec]:
+        """All that a prediction evaluates."""
+        return [self.spec, self.offset_spec, *(spec for _, spec in self.slopes)]
 
     @functools.cached_property
     def basis(self) -> Basis:
@@ -100,6 +107,11 @@ class Design:
     def matrix(self, new: Data) -> np.ndarray:
         """The design matrix for new data, with NaN in the rows that lack a value."""
         return self._evaluate(self.spec, self.X, new)
+
+    def slopes_in(self, number: int, new: Data) -> np.ndarray:
+        """The matrix of `slopes[number]` for new data."""
+        fitted, spec = self.slopes[number]
+        return self._evaluate(spec, fitted, new)
 
     def offset_in(self, new: Data) -> np.ndarray:
         """The offset in new data, as one column, or zero if there is none."""
@@ -160,6 +172,8 @@ def build(formula: str, data: Data, **roles: str | None) -> Design:
     binder = Binder(table.names, derived)
     nodes = {factor: derived.lift(binder.bind(factor)) for factor in parsed.factors}
     used = expressions.uses(list(nodes.values()))
+    for name in parsed.labels:
+        named[f"{LABELS_IN}{name}"] = _column_name(name, table, "group column")
     for role, name in named.items():
         used[name] = Use(_holds_labels(role) and (name not in used or used[name].label))
     used = {name: used[name] for name in [*table.names, *derived.columns] if name in used}
@@ -172,6 +186,10 @@ def build(formula: str, data: Data, **roles: str | None) -> Design:
         row_names = row_names[frame.index]
     frame.index = pd.RangeIndex(len(frame))
 
+    if parsed.groupings:
+        raise ValueError("a formula cannot hold group terms yet: give random intercepts as group=")
+    if parsed.smooths:
+        raise ValueError("smooths cannot be fitted yet: use ns()")
     design = assemble(parsed, nodes, frame, named, derived.fields, row_names)
     _check_terms(design)
     return design
@@ -200,7 +218,8 @@ def assemble(
         raise ValueError(f"the formula {parsed.text!r} has no coefficients")
     offset = offsets.sum(1) if parsed.offsets else None
     y = y[:, 0] if offset is None else y[:, 0] - offset
-    return Design(parsed, frame, row_names, roles, derived, X, y, offset, spec, response, offset_spec)
+    slopes = [matrices.first(grouping.terms, nodes, frame) for grouping in parsed.groupings]
+    return Design(parsed, frame, row_names, roles, derived, X, y, offset, spec, response, offset_spec, slopes)
 
 
 def _check_terms(design: Design) -> None:
@@ -240,7 +259,8 @@ def _cleaned(frame: pd.DataFrame, used: dict[str, Use], named: dict[str, str]) -
             frames.refuse_rounded_labels(frame[name])
     for role in filter(_holds_labels, named):
         if frame[named[role]].nunique() < 2:
-            raise ValueError(f"{role} column {named[role]!r} must hold at least two different values")
+            what = "group" if role.startswith(LABELS_IN) else role
+            raise ValueError(f"{what} column {named[role]!r} must hold at least two different values")
     return frame
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 from formulaic.errors import FormulaicError
 
-from jaxqr.data import terms, transforms
+from jaxqr.data import special, terms, transforms
 from jaxqr.data.binding import Binder
 from jaxqr.data.terms import INTERCEPT, Factor, Term
 
@@ -27,12 +27,21 @@ class Formula:
     nestings: Sequence[tuple[set[Factor], str]] = ()  # as in `terms.Reader`
     columns: Sequence[str] = ()  # those of the data, if a `.` makes the terms depend on them
     grammar: int = 2  # the format of saved fits whose rules it was read by
+    groupings: Sequence[special.Grouping] = ()
+    smooths: Sequence[special.Smooth] = ()
 
     @functools.cached_property
     def factors(self) -> list[Factor]:
         """All that has to be evaluated."""
-        in_terms = (factor for term in self.terms for factor in term if factor.kind != "number")
+        slopes = [term for grouping in self.groupings for term in grouping.terms]
+        terms = [*self.terms, *slopes, *(smooth.factors for smooth in self.smooths)]
+        in_terms = (factor for term in terms for factor in term if factor.kind != "number")
         return list(dict.fromkeys([self.response, *in_terms, *self.offsets]))
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that name groups."""
+        return list(dict.fromkeys(name for grouping in self.groupings for name in grouping.by))
 
 
 def parse(formula: str, columns: Sequence[str], taken: Sequence[str] = ()) -> Formula:
@@ -54,9 +63,10 @@ def reading(formula: str) -> Iterator[None]:
 
 
 def columns_in(formula: str) -> dict[str, bool]:
-    """The columns that a formula names outright, each with whether it is only a label inside C() or factor()."""
-    found: dict[str, bool] = {}
-    for factor in parse(formula, ()).factors:
+    """The columns that a formula names outright, each with whether it is only a label: of groups, or inside C()."""
+    parsed = parse(formula, ())
+    found = dict.fromkeys(parsed.labels, True)
+    for factor in parsed.factors:
         for name, label in [(factor.name, False)] if factor.kind == "column" else names_read(factor.tree):
             found[name] = found.get(name, True) and label
     return found
@@ -96,10 +106,26 @@ def _parse(formula: str, columns: tuple[str, ...], taken: tuple[str, ...]) -> Fo
         raise ValueError(f"the formula must have the form 'response ~ terms', not {formula!r}")
     response = _response(sides[0])
     left_out = {*taken, *(name for name, _ in names_read(response.tree, columns))}
-    reader = terms.Reader(sides[1], columns or None, [name for name in columns if name not in left_out])
-    ordinary, offsets = [], []
+    parsed = _right_side(formula, response, sides[1], columns, left_out)
+    smoothed = [name for one in parsed.smooths for f in one.variables for name, _ in names_read(f.tree, columns)]
+    if parsed.columns and (special_columns := {*parsed.labels, *smoothed}):  # `.` leaves these out too
+        return _right_side(formula, response, sides[1], columns, left_out | special_columns)
+    return parsed
+
+
+def _right_side(formula: str, response: Factor, text: str, columns: tuple[str, ...], left_out: set[str]) -> Formula:
+    reader = terms.Reader(text, columns or None, [name for name in columns if name not in left_out])
+    ordinary, offsets, groupings, smooths = [], [], [], []
     for term in reader.read():
+        _refuse_special(term if len(term) > 1 else ())
         match term:
+            case [Factor(kind="bar") as bar]:
+                _refuse_special([factor for inner in reader.bars[bar].terms for factor in inner])
+                groupings += special.groupings(reader.bars[bar])
+            case [factor] if special.called(factor) == "fe":
+                groupings.append(special.fixed_effects(factor))
+            case [factor] if special.called(factor):
+                smooths.append(special.smooth(factor))
             case [Factor(tree=ast.Call(func=ast.Name("offset"), args=[argument], keywords=[]))]:
                 offsets.append(dataclasses.replace(term[0], tree=argument))
             case _:
@@ -107,7 +133,19 @@ def _parse(formula: str, columns: tuple[str, ...], taken: tuple[str, ...]) -> Fo
     if INTERCEPT in ordinary:
         centred = {term[0]: _centred(term[0]) for term in ordinary if len(term) == 1}
         ordinary = [tuple(centred.get(factor, factor) for factor in term) for term in ordinary]
-    return Formula(formula, response, ordinary, offsets, reader.nestings, columns if reader.dotted else ())
+    if twice := [one.name for place, one in enumerate(smooths) if one in smooths[:place]]:
+        raise ValueError(f"the formula has {twice[0]} twice")
+    dot = columns if reader.dotted else ()
+    return Formula(formula, response, ordinary, offsets, reader.nestings, dot, groupings=groupings, smooths=smooths)
+
+
+def _refuse_special(factors: Sequence[Factor]) -> None:
+    for factor in factors:
+        if factor.kind == "bar" or special.called(factor):
+            raise ValueError(
+                f"{factor.name} must be a term of its own: write s(x, by=g) for a curve in each category, "
+                "te(x, z) for a surface, and (1 + x | g) for a slope in each group"
+            )
 
 
 def _response(text: str) -> Factor:

@@ -21,7 +21,7 @@ def describe(design: Design) -> tuple[dict[str, Json], pd.DataFrame]:
     """A header for JSON, and the columns. A function of the caller's cannot be stored, so its results are."""
     results = derived.Derived(frames.Table(design.frame))
     constants: dict[str, object] = {}
-    for spec in design.response_spec, design.spec, design.offset_spec:
+    for spec in design.response_spec, *design.specs:
         for root in spec.nodes.values():
             own = [node for node in expressions.walk(root) if isinstance(node, Value) and node.own]
             constants |= {node.text: _encoded(node.value) for node in own if _is_plain(node.value)}

@@ -15,10 +15,10 @@ _TEXT_OR_QUOTED_NAME = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^
 
 @dataclasses.dataclass(frozen=True)
 class Factor:
-    """A column, a Python expression or a number. A column named like an expression is another factor."""
+    """A column, a Python expression, a number or a `Bar`. A column named like an expression is another factor."""
 
     name: str
-    kind: Literal["column", "code", "number"]
+    kind: Literal["column", "code", "number", "bar"]
     tree: ast.expr = dataclasses.field(compare=False, repr=False)
 
     def __hash__(self) -> int:
@@ -63,6 +63,15 @@ class Token(NamedTuple):
 
     text: str
     factor: Factor | None = None
+
+
+class Bar(NamedTuple):
+    """`(terms | labels)`, or with `||` if the effects are not correlated."""
+
+    text: str
+    terms: list[Term]
+    labels: list[Term]
+    correlated: bool
 
 
 def quoted(name: str) -> str:
@@ -115,11 +124,16 @@ class Reader:
         self._tokens, self._at, self._columns, self._dot = [*tokens(text), Token("")], 0, columns, dot
         self.dotted = any(token.text == "." for token in self._tokens)
         self.nestings: list[tuple[set[Factor], str]] = []  # each a/b, with the complaint if both turn out numeric
+        self.bars: dict[Factor, Bar] = {}
 
     def read(self, intercept: bool = True) -> list[Term]:
         """The terms, with the simpler ones first."""
-        terms = list(self._sum(_terms(INTERCEPT) if intercept else {}).values())
+        terms = self._sum(_terms(INTERCEPT) if intercept else {}, bracketed=False)
         self._expect("")
+        return self._checked(terms)
+
+    def _checked(self, found: Terms) -> list[Term]:
+        terms = list(found.values())
         for term in terms:
             if not degree(term) and term != INTERCEPT:
                 name = term[-1].name
@@ -132,7 +146,7 @@ class Reader:
         """Stop at something that has a meaning in the algebra, but hardly the one its writer had in mind."""
         raise ValueError(reason)
 
-    def _sum(self, terms: Terms) -> Terms:
+    def _sum(self, terms: Terms, bracketed: bool = True) -> Terms:
         first = previous = self._at
         while self._at == first or self._next in ("+", "-"):
             minus = False
@@ -142,7 +156,9 @@ class Reader:
             if self._since(start) == ["0"]:
                 operand, minus = _terms(INTERCEPT), not minus
             elif minus and (absent := [term for key, term in operand.items() if key not in terms]):
-                self._check_removal(absent, len(absent) == len(operand), first, previous)
+                harmless = absent == [INTERCEPT] and not bracketed  # as in 0 + x - 1
+                if not harmless:
+                    self._check_removal(absent, len(absent) == len(operand), first, previous)
             if minus:
                 terms = {key: term for key, term in terms.items() if key not in operand}
             else:
@@ -151,8 +167,6 @@ class Reader:
         return terms
 
     def _check_removal(self, absent: list[Term], nothing_removed: bool, first: int, previous: int) -> None:
-        if absent == [INTERCEPT] and first == 0:  # as in 0 + x - 1
-            return
         if "." in self._since(first):
             for factor in (factor for term in absent for factor in term):
                 if factor.kind == "column" and self._columns is not None and factor.name not in self._columns:
@@ -220,9 +234,33 @@ class Reader:
             return _terms(*((Factor.column(name),) for name in self._dot))
         closing = "]" if self._next == "[" else ")"
         self._expect("(", "[")
+        if self._bar_follows():
+            return _terms((self._bar(closing),))
         terms = self._sum({})
         self._expect(closing)
         return terms
+
+    def _bar_follows(self) -> bool:
+        """Whether the bracket that has just opened holds a `|` of its own."""
+        depth = 0
+        for token in self._tokens[self._at :]:
+            depth += (token.text in ("(", "[")) - (token.text in (")", "]"))
+            if depth < 0 or (token.text == "|" and not depth):
+                return depth == 0
+        return False
+
+    def _bar(self, closing: str) -> Factor:
+        start, terms = self._at - 1, self._sum(_terms(INTERCEPT), bracketed=False)
+        self._expect("|")
+        if not (correlated := self._next != "|"):
+            self._take()
+        nestings, labels = len(self.nestings), self._sum({})
+        del self.nestings[nestings:]  # labels nest, even if they are numbers
+        self._expect(closing)
+        text = self._spelt(start, **{"|": " | "}).replace("|  |", "||")
+        factor = Factor(text, "bar", ast.Constant(None))
+        self.bars[factor] = Bar(text, self._checked(terms), list(labels.values()), correlated)
+        return factor
 
     def _crossed(self, left: Terms, right: Terms, start: int) -> Terms:
         """The interactions, unless a factor meets itself and its square would vanish. (a + b):(a + b) is an idiom."""
@@ -246,7 +284,7 @@ class Reader:
         if (found := self._take().text) in allowed:
             return
         if found == "|":
-            raise SyntaxError("give random intercepts as group=, and write I(a | b) for a or b")
+            raise SyntaxError("put random effects in brackets, as in (1 | g), and write I(a | b) for a or b")
         raise SyntaxError(
             f"{found!r} is out of place; put arithmetic and comparisons inside I(...), and unusual names in backticks"
             if found

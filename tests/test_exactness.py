@@ -52,14 +52,31 @@ def quadrature_z(name, prior=None, **options):
     return worst_z(oracles.chain_features(chains(prior or PRIORS[name], scale=SCALE, **options)), exact(name))
 
 
+def from_prior(law, scale, normals, rng):
+    """Effects whose precision is a matrix, by Huang and Wand's own hierarchy, or is fixed."""
+    _, size, lanes = normals.shape
+    if law == "fixed":
+        return Effects(scale * normals, np.full(lanes, scale**-2))
+    if law == "independent":
+        precision = np.eye(size) * (scale * rng.standard_cauchy((lanes, size, 1))) ** -2
+    else:
+        a = 1 / rng.gamma(0.5, scale**2, (lanes, 1, size))
+        rows = rng.normal(size=(lanes, size + 1, size)) * np.sqrt(a / 4)
+        precision = rows.mT @ rows
+    values = np.einsum("lij,gjl->gil", np.linalg.cholesky(np.linalg.inv(precision)), normals)
+    return Effects(values, np.moveaxis(precision, 0, -1))
+
+
 def with_terms(model, shapes, rng, lanes):
-    """A term for each (labels, effects of a label), its effects drawn from the prior, and its dense columns."""
+    """A term for each (labels, effects of a label, any law), effects from its prior, and its dense columns."""
     rows, terms, effects, dense = len(model.y), [], [], []
-    for (labels, size), scale in zip(shapes, (1.0, 0.4, 0.7), strict=False):
+    for (labels, size, *law), scale in zip(shapes, (1.0, 0.4, 0.7), strict=False):
         index, values = rng.permutation(rows) % labels, rng.normal(0.7, 0.6, (rows, size))
         sd = scale * np.abs(rng.standard_cauchy(lanes))
-        terms.append(Columns(index[:, None], values[..., None], np.full(1, scale), labels, Term))
+        terms.append(Columns(index[:, None], values[..., None], np.full(1, scale), labels, Term, "u", *law))
         effects.append(Effects(sd * rng.normal(size=(labels, size, lanes)), sd**-2))
+        if law:
+            effects[-1] = from_prior(*law, scale, rng.normal(size=(labels, size, lanes)), rng)
         dense.append((np.eye(labels)[index][:, :, None] * values[:, None]).reshape(rows, -1))
     return model.replace(terms=tuple(terms)), tuple(effects), dense
 
@@ -108,8 +125,12 @@ def geweke_z(
         values += [jnp.tanh(residual).mean(0), jnp.tanh(residual**2 / 9).mean(0)]
         values += [] if outcome else [jnp.log(state.sigma)]
         for u in state.effects:
-            white = u.values * u.precision**0.5
-            values += [jnp.log(u.precision), jnp.tanh(u.flat**2).mean(0), (white[:, 0] * white[:, -1]).mean(0)]
+            own = u.precision[None] if u.precision.ndim == 1 else jnp.diagonal(u.precision).T
+            white = jnp.tanh(u.values * own**0.5)
+            values += [*jnp.log(own), jnp.tanh(u.flat**2).mean(0), (white[:, 0] * white[:, -1]).mean(0)]
+            if u.precision.ndim > 1:
+                correlation = u.precision[0, 1] / jnp.sqrt(own[0] * own[1])
+                values += [correlation**2, correlation * (white[:, 0] * white[:, 1]).mean(0)]
         values += [jnp.tanh(first * second).mean(0) for first, second in itertools.combinations(parts(state), 2)]
         return jnp.stack(values)
 
@@ -131,7 +152,8 @@ def geweke_z(
             state = step(y, state)._replace(tuning=None)
         assert state.beta.dtype == dtype
         assert np.mean(np.asarray(state.beta) != beta.astype(dtype)) > 0.6
-        return worst_z(np.asarray(statistics(state, y) - before))
+        changes = np.asarray(statistics(state, y) - before)
+        return worst_z(changes[changes.any(1)])  # a fixed precision never moves
 
 
 @pytest.mark.parametrize(
@@ -172,8 +194,10 @@ OTHER_MODELS = {
     "binary groups": ("normal", {"outcome": BINARY, "terms": GROUPS}),
     "binary marginal": ("normal", {"outcome": BINARY, "marginal": True, "columns": 3}),
     "two terms, one of several columns": ("normal", {"terms": [(4, 1), (3, 2)], "columns": 3}),
+    "correlated slopes": ("normal", {"terms": [(4, 2, "correlated")], "columns": 2}),
+    "other laws": ("normal", {"terms": [(3, 2, "independent"), (4, 1, "fixed"), (2, 3, "correlated")], "columns": 2}),
 }
-SLOW_MODELS = "groups", "three terms and an offset", "binary marginal"
+SLOW_MODELS = "groups", "three terms and an offset", "binary marginal", "other laws"
 
 
 @pytest.mark.parametrize(

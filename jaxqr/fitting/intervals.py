@@ -55,7 +55,7 @@ class OfDraws:
             draws = X[rows] @ centred["beta"].T
             for term in terms:
                 some = term.replace(index=term.index[rows], values=term.values[rows])
-                draws += some.times(centred[f"{term.kind.name}_effect"]).T
+                draws += some.times(centred[f"{term.name}_effect"]).T
             found[:, rows] = calibration.credible(draws.T, level)
         return found
 

@@ -37,7 +37,7 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
 def _shared(dataset: Dataset, levels: np.ndarray, means: dict[str, np.ndarray]) -> np.ndarray:
     """The correlation between levels of what dependent rows have in common."""
     if dataset.terms:
-        units = np.hstack([means[f"{term.kind.name}_effect"] for term in dataset.terms])
+        units = np.hstack([means[f"{term.name}_effect"] for term in dataset.terms])
     elif dataset.dependence:
         units = dataset.dependence.units(dataset.outcome.slope(dataset.y, dataset.fitted(means), levels[:, None]))
     else:

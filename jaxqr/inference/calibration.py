@@ -33,7 +33,7 @@ class Calibration:
 
         # Each term absorbs a share of its labels' mean x, and its prior adds that share's variance.
         problems = Problems(X[None], dataset.y, weights, tau, dataset.outcome, terms=tuple(dataset.terms))
-        names = [term.kind.name for term in dataset.terms]
+        names = [term.name for term in dataset.terms]
         latent = [Latent(means[f"{name}_effect"][None], np.full((1, 1), means[f"{name}_sd"] ** 2)) for name in names]
         rest = absorb(problems, latent, weights[None] * tau * (1 - tau) / self.sigma**2, 0 * mu[None])
         self.X = rest.X[0]

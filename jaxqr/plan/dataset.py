@@ -63,7 +63,7 @@ class Dataset:
     def fitted(self, means: Mapping[str, np.ndarray]) -> np.ndarray:
         """μ, along the last axis, from values of "beta" and of the terms' effects."""
         mu = means["beta"] @ self.basis.X.T + (0 if self.offset is None else self.offset)
-        return sum((term.times(means[f"{term.kind.name}_effect"]) for term in self.terms), mu)
+        return sum((term.times(means[f"{term.name}_effect"]) for term in self.terms), mu)
 
     @functools.cached_property
     def units(self) -> Units:

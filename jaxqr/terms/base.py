@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,8 @@ from jaxqr.core.pytree import Pytree, static
 from jaxqr.core.variates import half_cauchy_precision
 
 Table = Mapping[str, np.ndarray]  # numbers as floats, and labels as codes that are -1 if the fit did not see them
+# A label's effects have one sd, an sd each, a covariance matrix, or no law at all.
+Law = Literal["shared", "independent", "correlated", "fixed"]
 # A term's name labels an axis of the draws, and the role of its column `by`.
 TAKEN_NAMES = None, "chain", "draw", "tau", "term", "beta", "sigma", "weights", "cluster", "serial"
 
@@ -27,7 +29,8 @@ class Term:
     A subclass is a frozen dataclass of plain values. Its draws are `{name}_effect` and `{name}_sd`.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # or a property, if a model may hold several terms of the class
+    grouping: ClassVar[bool] = False  # its labels are many and short, so a calibrated fit imputes their effects
     by: str | None = None  # without it, all rows share one set of effects
     scale: float | None = None
 
@@ -41,6 +44,11 @@ class Term:
     def numbers(self) -> list[str]:
         """The numeric columns that `basis` reads."""
         return []
+
+    @property
+    def law(self) -> Law:
+        """How a label's effects are related."""
+        return "shared"
 
     def basis(self, rows: Table, fitted: Table) -> np.ndarray:
         """z, as (rows, effects of a label). Take knots and the like from the `fitted` rows."""
@@ -68,8 +76,9 @@ class Term:
         if not np.isfinite(values).all() and all(np.isfinite(rows[name]).all() for name in self.numbers):
             raise ValueError(f"{kind}.basis is infinite or NaN in {(~np.isfinite(values)).any(1).sum()} rows")
         if self.by is None:
-            return Columns(np.zeros(len(values), np.int32), values, self.scale, 1, type(self))
-        return Columns(rows[self.by], values, self.scale, int(fitted[self.by].max()) + 1, type(self))
+            return Columns(np.zeros(len(values), np.int32), values, self.scale, 1, type(self), self.name, self.law)
+        count = int(fitted[self.by].max()) + 1
+        return Columns(rows[self.by], values, self.scale, count, type(self), self.name, self.law)
 
 
 class Columns(Pytree):
@@ -80,6 +89,14 @@ class Columns(Pytree):
     scale: Numeric
     count: int = static()  # of labels
     kind: type[Term] = static()
+    name: str = static(default="group")
+    law: Law = static(default="shared")
+
+    @property
+    def covariance_prior(self) -> tuple[int, int]:
+        """Huang and Wand's ν, and how many effects are correlated with each other. ν = 2 makes that uniform."""
+        size = self.values.shape[1] if self.law == "correlated" else 1
+        return min(size, 2), size
 
     def times(self, effects: np.ndarray) -> np.ndarray:
         """Each row's z'u, from (..., all effects) to (..., rows). It is zero for a new label."""

@@ -50,7 +50,7 @@ class Spec:
         if not isinstance(self.prior, Prior | None):
             raise TypeError(f"prior must be an object such as jaxqr.priors.Lasso(), not {self.prior!r}")
         if not isinstance(self.outcome, Continuous):
-            raise TypeError(f"outcome must be jaxqr.outcomes.Censored(...) or Binary(), not {self.outcome!r}")
+            raise TypeError(f"outcome must be an object such as jaxqr.outcomes.Censored(0), not {self.outcome!r}")
         if not all(isinstance(term, Term) for term in self.terms):
             raise TypeError(f"terms must be a list of objects from jaxqr.terms, not {self.terms!r}")
         if len({term.name for term in self.terms}) < len(self.terms):
@@ -61,9 +61,13 @@ class Spec:
         self.outcome.check_options({name for name, used in options.items() if used})
         if self.scale is not None:
             as_scale(self.scale)
+            if not self.outcome.has_working_likelihood:
+                name = type(self.outcome).__name__
+                raise ValueError(f"a {name} outcome has no textbook posterior: use fit without scale, or 'default'")
         if len(self.unshrunk) and not self.shrinks:
             raise ValueError("unshrunk needs a shrinkage prior, such as priors.Lasso()")
-        if self.terms and (self.moves == "marginal" or not self.outcome.has_gibbs_step):
+        made_plain = not self.outcome.convex and self.stated_scale is None
+        if self.terms and (self.moves == "marginal" or not (self.outcome.has_gibbs_step or made_plain)):
             raise ValueError("marginal moves cannot be combined with group or other terms")
         if self.moves == "gibbs" and not self.outcome.has_gibbs_step:
             name = type(self.outcome).__name__

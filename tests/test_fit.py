@@ -286,7 +286,7 @@ def test_names_stay_text():
         ({"moves": "nuts"}, "moves must be one of"),
         ({"outcome": outcomes.Binary()}, "needs both 0 and 1"),
         ({"outcome": outcomes.Binary(), "weights": "x"}, "Binary outcome cannot be combined with weights"),
-        ({"outcome": outcomes.Censored(0), "group": "x"}, "Censored outcome cannot be combined with group"),
+        ({"outcome": outcomes.Censored(0), "group": "x", "scale": 1}, "has no textbook posterior"),
         ({"outcome": outcomes.Censored(0)}, "beyond the limits"),
     ],
 )

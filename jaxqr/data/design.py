@@ -241,7 +241,7 @@ def _holds_labels(role: str) -> bool:
 def _column_name(name: object, table: frames.Table, role: str) -> str:
     if isinstance(name, bool) or not isinstance(name, str | numbers.Integral):
         raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}")
-    frames.require(str(name), table.names, role)
+    frames.require(str(name), table.names, role.removeprefix(NUMBERS_FOR))
     return str(name)
 
 

@@ -54,7 +54,7 @@ def fit(
         scale: `priors.InverseGamma(a, b)` or a fixed number gives the textbook posterior. The default calibrates it.
         standardize: Whether a shrinkage prior acts on the slopes of standardised data.
         unshrunk: Terms that a shrinkage prior leaves alone, like the intercept.
-        outcome: `outcomes.Censored(...)` or `outcomes.Binary()`.
+        outcome: From `jaxqr.outcomes`: `Censored(...)`, `Survival(event=...)`, `Count()` or `Binary()`.
         weights: A column of relative weights for the rows' losses.
         cluster: One or two columns that mark dependent rows.
         serial: A column in whose order nearby rows depend on each other.
@@ -79,8 +79,8 @@ def fit(
         thin=None if thin is None else checks.count("thin", thin),
         seed=checks.count("seed", seed, least=0),
     )
-    design = designs.build(formula, data, **inputs.roles(weights, cluster, serial, terms))
-    outcome.check_response(design.observed(), design.response)
+    design = designs.build(formula, data, **inputs.roles(weights, cluster, serial, terms, outcome))
+    inputs.on_rows(design, outcome).check_response(design.observed(), design.response)
     dataset = inputs.dataset(design, outcome, terms)
     _check_size(design, settings, sum(term.count * term.values.shape[1] for term in dataset.terms))
     if prior is None and design.basis.defect:
@@ -99,13 +99,16 @@ def fit(
     calibrated = [plan.calibrated for plan in plans if plan.calibrated]
     doubts.about_data(design, dataset, settings.levels)
     doubts.about_fit(design, dataset, settings.levels, result._means, calibrated)
+    for message in result._unidentified():
+        checks.warn(message)
     doubts.about_prior(design, dataset, settings, calibrated)
     return result
 
 
 def _chosen(plan: Plan, dataset: Dataset) -> Chosen:
     unit, rate = plan.restore.size, plan.calibrated and plan.calibrated.rate * dataset.units.size
-    return Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms])
+    unseen = doubts.unidentified_terms(dataset, plan.calibrated)
+    return Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms], unseen)
 
 
 def _refuse_unsettled(design: Design, plans: list[Plan]) -> None:

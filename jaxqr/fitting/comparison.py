@@ -11,6 +11,7 @@ import pandas as pd
 from jaxqr import checks, runner
 from jaxqr.core.axes import Draws
 from jaxqr.fitting.chains import Chains
+from jaxqr.fitting.fitted import comparable
 from jaxqr.fitting.settings import Settings
 from jaxqr.outcomes import check_loss
 from jaxqr.plan.build import build
@@ -38,6 +39,9 @@ def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Seq
     import arviz_stats
     import xarray
 
+    comparable(dataset.outcome)
+    if not dataset.outcome.has_working_likelihood:
+        raise ValueError(f"a {type(dataset.outcome).__name__} outcome has no density to leave rows out of: use kfold")
     y, outcome, weights, results = dataset.y, dataset.outcome, _weights(dataset), []
     checks.memory(8 * len(y) * draws["sigma"][..., 0].size, f"leave-one-out on {len(y):,} rows (use kfold instead)")
     for t, (tau, rate) in enumerate(zip(levels, rates, strict=True)):
@@ -64,6 +68,7 @@ def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Seq
 
 def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Pointwise:
     """Each row's held-out pinball loss. A fold is a problem in which its rows have no weight."""
+    comparable(dataset.outcome)
     units, levels, weights = _units(dataset), settings.levels, _weights(dataset)
     if checks.count("folds", folds, least=2) > units.max() + 1:
         raise ValueError(f"folds must be at most the {units.max() + 1} rows or clusters, not {folds}")
@@ -83,7 +88,8 @@ def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Point
     mu = np.empty((len(levels), len(fold)))
     for k in range(folds):
         mu[:, fold == k] = dataset.fitted({name: values[k::folds] for name, values in means.items()})[:, fold == k]
-    losses = check_loss(dataset.outcome.quantile(dataset.y) - dataset.outcome.quantile(mu), levels[:, None])
+    outcome, tau = dataset.outcome, levels[:, None]
+    losses = check_loss(outcome.quantile(dataset.y) - outcome.predicted(mu, tau), tau)
     return Pointwise(levels, losses * weights / len(fold), units, {})
 
 

@@ -9,6 +9,7 @@ from jaxqr.data.design import Design
 from jaxqr.fitting import inputs, outliers
 from jaxqr.fitting.settings import Settings
 from jaxqr.plan import coordinates
+from jaxqr.plan.algebra import squared_lengths
 from jaxqr.plan.calibrate import Calibrated, too_wide
 from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import Normal
@@ -18,6 +19,7 @@ FEWEST_CLUSTERS = 15
 FEWEST_TIES, TIED_SHARE = 5, 0.1  # rows with one value: both are passed before quantiles visibly move in steps
 PERFECT = 1e-9  # residuals, relative to the range of y
 CONFLICT = 3.0  # standard deviations between a prior's mean and the data's estimate: 0.3% of honest priors
+UNSEEN_SHARE = 0.25  # of a coefficient's variance, from directions in which the data set no limit
 ROUNDING = 1e-9  # so that 50 rows at τ = 0.9 count as 5
 
 
@@ -33,11 +35,11 @@ def about_data(design: Design, dataset: Dataset, levels: np.ndarray) -> None:
     if dataset.outcome.known_scale is not None:
         return
     rows, beyond = len(design.y), np.minimum(levels, 1 - levels) + ROUNDING
-    values, counts = np.unique(dataset.y[dataset.outcome.informative(dataset.y)], return_counts=True)
-    if counts.max() > max(FEWEST_TIES, TIED_SHARE * rows):
+    values, counts = np.unique(dataset.y[dataset.outcome.exact(dataset.y)], return_counts=True)
+    if counts.max(initial=0) > max(FEWEST_TIES, TIED_SHARE * rows):
         warn(
             f"{design.response} has heavy ties: {counts.max()} of {rows} rows equal {values[counts.argmax()]:.15g}. "
-            "Its quantiles move in steps and intervals are unreliable; for counts, consider adding uniform jitter"
+            "Its quantiles move in steps and intervals are unreliable; for counts, use outcome=outcomes.Count()"
         )
     if (extreme := rows * beyond < FEWEST_BEYOND).any():
         warn(
@@ -97,6 +99,21 @@ def about_prior(design: Design, dataset: Dataset, settings: Settings, calibrated
         worst = max(worst, (gaps[j], message))
     if worst[1]:
         warn(worst[1])
+
+
+def unidentified_terms(dataset: Dataset, found: Calibrated | None) -> list[str]:
+    """The coefficients that move most along the directions in which the data set no limit."""
+    if found is None or found.unseen is None or not found.unseen.any():
+        return []
+    if too_wide(dataset):
+        return dataset.basis.terms[:1]
+    matrix = dataset.basis.white.matrix
+    shares = squared_lengths(matrix @ found.unseen) / (squared_lengths(matrix) + np.finfo(float).tiny)
+    return [
+        term
+        for term, share in zip(dataset.basis.terms, shares, strict=True)
+        if share >= min(UNSEEN_SHARE, shares.max())
+    ]
 
 
 def _subgroup_sizes(design: Design) -> np.ndarray:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxqr.data.design import Design
-from jaxqr.outcomes import Continuous, check_loss
+from jaxqr.data.design import NUMBERS_FOR, Design
+from jaxqr.fitting import inputs
+from jaxqr.outcomes import Continuous, Survival, check_loss
 
 
 class Fitted(ABC):
@@ -60,9 +61,11 @@ class Fitted(ABC):
         return X @ self.beta.T + self.design.offset_in(new)
 
     def _quantiles(self, mu: np.ndarray, new: Any) -> pd.DataFrame:
-        return self._by_row(np.where(np.isnan(mu), np.nan, self.outcome.quantile(np.sort(mu, axis=1))), new)
+        values = inputs.on_rows(self.design, self.outcome, new).predicted(np.sort(mu, axis=1).T, self.levels[:, None])
+        return self._by_row(np.where(np.isnan(mu), np.nan, values.T), new)
 
     def _scored(self, new: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        comparable(self.outcome)
         data = self.design.frame if new is None else new
         y, quantiles = self.design.observed(data), self.predict(data).to_numpy()
         weights = np.ones(len(y)) if new is not None or self.design.weights is None else self.design.weights
@@ -86,8 +89,15 @@ class Fitted(ABC):
         return table
 
     def _rows(self) -> str:
-        roles = "".join(f"; {role}: {name}" for role, name in self.design.roles.items())
+        named = self.design.roles.items()
+        roles = "".join(f"; {role}: {name}" for role, name in named if not role.startswith(NUMBERS_FOR))
         return f"{len(self.design.y):,} rows{roles}"
+
+
+def comparable(outcome: Continuous) -> None:
+    """Refuse to score predictions against times that are not all known."""
+    if isinstance(outcome, Survival):
+        raise ValueError("a censored time cannot score a prediction: judge a Survival fit by test and plot_calibration")
 
 
 def _formats(table: pd.DataFrame) -> dict[str, Any]:

@@ -20,7 +20,13 @@ CLUSTER_ROLES = "cluster", "second cluster"
 FEWEST_PERIODS = 10  # for a few slow cosines to be nearly independent
 
 
-def roles(weights: str | None, cluster: Clusters, serial: str | None, terms: Sequence[Term] = ()) -> dict[str, Any]:
+def roles(
+    weights: str | None,
+    cluster: Clusters,
+    serial: str | None,
+    terms: Sequence[Term] = (),
+    outcome: Continuous | None = None,
+) -> dict[str, Any]:
     """The columns that a fit reads beside its formula's, by what they are for."""
     clusters = list(cluster) if isinstance(cluster, list | tuple) else [cluster]
     if len(clusters) > len(CLUSTER_ROLES) or (len(clusters) == 2 and clusters[0] == clusters[1]):
@@ -28,7 +34,20 @@ def roles(weights: str | None, cluster: Clusters, serial: str | None, terms: Seq
     found = {"weights": weights, **dict(zip(CLUSTER_ROLES, clusters, strict=False)), "serial": serial}
     for term in terms:
         found |= {term.name: term.by} | {f"{NUMBERS_FOR}{term.name} {name}": name for name in term.numbers}
-    return found
+    return found | {NUMBERS_FOR + field: name for field, name in (outcome.columns if outcome else {}).items()}
+
+
+@one_at_a_time
+def on_rows(design: Design, outcome: Continuous, new: Any = None) -> Continuous:
+    """The outcome with the columns that it names, from the fitted rows or from those that new ones have."""
+    table, found = frames.Table(design.frame if new is None else new), {}
+    for field, name in outcome.columns.items():
+        if not pd.api.types.is_numeric_dtype(fitted := design.frame[name]):
+            advice = ", 1 where the event was seen and 0 where it was not" * (field == "event")
+            raise ValueError(f"{field} column {name!r} must hold numbers{advice}, not {fitted.iloc[0]!r}")
+        if name in table.names:
+            found[name] = frames.like(table.select([name])[name], fitted, False, False).to_numpy(float)
+    return outcome.on_rows(found)
 
 
 def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> Dataset:
@@ -37,7 +56,7 @@ def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> 
     return Dataset(
         design.basis,
         outcome.linearised(design.observed()),
-        outcome,
+        on_rows(design, outcome),
         design.positions,
         design.relative_weights,
         design.offset,

@@ -17,9 +17,16 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     white = (flat["beta"] - means["beta"][:, None]) @ inverse.T / size
     found = [plan.calibrated for plan in plans if plan.calibrated]
     covariance, independent = np.array([one.covariance for one in found]), np.array([one.independent for one in found])
-    targets = coupling.mixed(
-        white, levels, covariance, independent, _shared(dataset, levels, means), not settings.prior
-    )
+    if found[0].slopes is None:
+        slopes, of_rows = (
+            dataset.outcome.slope(dataset.y, dataset.fitted(means), levels[:, None]),
+            coupling.bridge(levels),
+        )
+    else:
+        slopes = np.array([one.slopes for one in found])
+        of_rows = coupling.correlation(slopes)
+    shared = _shared(dataset, slopes, means) if dataset.terms or dataset.dependence else of_rows
+    targets = coupling.mixed(white, of_rows, covariance, independent, shared, not settings.prior)
 
     for t in range(1, len(levels)):
         beta = coupling.reordered(flat["beta"][t], targets[t] @ matrix.T, inverse / size)
@@ -34,13 +41,8 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     return {name: np.ascontiguousarray(flat[name].swapaxes(0, 1)).reshape(draws[name].shape) for name in draws}
 
 
-def _shared(dataset: Dataset, levels: np.ndarray, means: dict[str, np.ndarray]) -> np.ndarray:
+def _shared(dataset: Dataset, slopes: np.ndarray, means: dict[str, np.ndarray]) -> np.ndarray:
     """The correlation between levels of what dependent rows have in common."""
     if dataset.terms:
-        units = np.hstack([means[f"{term.name}_effect"] for term in dataset.terms])
-    elif dataset.dependence:
-        units = dataset.dependence.units(dataset.outcome.slope(dataset.y, dataset.fitted(means), levels[:, None]))
-    else:
-        return coupling.bridge(levels)
-    units = units / (np.linalg.norm(units, axis=1, keepdims=True) + np.finfo(float).tiny)
-    return np.asarray(units @ units.T)
+        return coupling.correlation(np.hstack([means[f"{term.name}_effect"] for term in dataset.terms]))
+    return coupling.correlation(dataset.dependence.units(slopes))

@@ -257,7 +257,14 @@ class Fit(Fitted):
             lines.append(
                 f"Standard deviation of the {term.describe(self._means[f'{term.name}_effect'].shape[1])}: {sd}"
             )
-        return lines
+        return [*lines, *self._unidentified()]
+
+    def _unidentified(self) -> list[str]:
+        """A sentence for each set of terms that some levels cannot identify."""
+        levels: dict[str, list[float]] = {}
+        for tau, chosen in zip(self.levels, self._chosen or (), strict=False):
+            levels.setdefault(checks.listed(chosen.unidentified), []).append(tau)
+        return [self.outcome.unidentified(checks.listed(some), terms) for terms, some in levels.items() if terms]
 
 
 def load(path: str | Path, trust: bool = False) -> Fit:

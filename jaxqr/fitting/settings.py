@@ -28,3 +28,4 @@ class Chosen(NamedTuple):
     weak_sd: float  # of the default prior, in working units
     rate: float | None  # σ*, in the units of y; None for a textbook posterior
     term_scales: Sequence[float] = ()  # of the prior on each term's sd, in the units of y
+    unidentified: Sequence[str] = ()  # coefficients to which the data set no limit

@@ -18,12 +18,18 @@ def bridge(levels: np.ndarray) -> np.ndarray:
     return (np.minimum.outer(levels, levels) - np.outer(levels, levels)) / np.outer(sd, sd)
 
 
+def correlation(units: np.ndarray) -> np.ndarray:
+    """Between levels, of independent units' parts in the gradient, which are (levels, units)."""
+    units = units / (np.linalg.norm(units, axis=1, keepdims=True) + np.finfo(float).tiny)
+    return np.asarray(units @ units.T)
+
+
 def mixed(
-    draws: np.ndarray, levels: np.ndarray, covariance: Squares, independent: Squares, shared: np.ndarray, weak: bool
+    draws: np.ndarray, of_rows: np.ndarray, covariance: Squares, independent: Squares, shared: np.ndarray, weak: bool
 ) -> np.ndarray:
     """Centred draws (levels, draws, columns), correlated across levels, with each level's covariance kept.
 
-    Of a level's sampling `covariance`, the `independent` part follows the `bridge`, and the rest has the correlation
+    Of a level's sampling `covariance`, the `independent` part has the correlation `of_rows`, and the rest
     `shared`. Unless the prior is `weak`, what it adds is independent between levels.
     """
     _, directions = np.linalg.eigh((covariance / np.trace(covariance, 0, 1, 2)[:, None, None]).sum(0))
@@ -37,7 +43,7 @@ def mixed(
     total = along(covariance)
     from_data = 1.0 if weak else np.minimum(CHANCE * ((sds.mT * own) ** 2).sum(1).T / total, 1)
     from_rows = np.minimum(along(independent) / total, 1)
-    parts = (np.sqrt(from_data * from_rows), bridge(levels)), (np.sqrt(from_data * (1 - from_rows)), shared)
+    parts = (np.sqrt(from_data * from_rows), of_rows), (np.sqrt(from_data * (1 - from_rows)), shared)
     for j in range(len(directions)):
         correlation = np.sum([np.outer(share[j], share[j]) * between for share, between in parts], 0)
         np.fill_diagonal(correlation, 1 + 1e3 * TINY)

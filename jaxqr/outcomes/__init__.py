@@ -3,6 +3,8 @@
 from jaxqr.outcomes.binary import Binary
 from jaxqr.outcomes.censored import Censored
 from jaxqr.outcomes.continuous import Continuous, check_loss
+from jaxqr.outcomes.count import Count
+from jaxqr.outcomes.survival import Survival
 
 BY_NAME: dict[str, type[Continuous]] = {}
 
@@ -15,5 +17,7 @@ def register(kind: type[Continuous]) -> None:
 register(Continuous)
 register(Censored)
 register(Binary)
+register(Survival)
+register(Count)
 
-__all__ = ["BY_NAME", "Binary", "Censored", "Continuous", "check_loss", "register"]
+__all__ = ["BY_NAME", "Binary", "Censored", "Continuous", "Count", "Survival", "check_loss", "register"]

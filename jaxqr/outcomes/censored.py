@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from jaxqr import checks
 from jaxqr.core.axes import Numeric
 from jaxqr.outcomes.continuous import Continuous
 
@@ -13,7 +14,7 @@ LEAST_SHARE_SEEN = 0.05
 
 
 class Censored(Continuous):
-    """Values beyond a limit are recorded at that limit.
+    """Values beyond a limit are recorded at that limit. A limit is a number, or the name of a column.
 
     The likelihood uses Powell's loss ρ(y - clip(μ)), which is consistent whatever the errors'
     law. The latent-variable Tobit sampler is consistent only for asymmetric Laplace errors.
@@ -30,12 +31,17 @@ class Censored(Continuous):
         limits = [limit for limit in (self.lower, self.upper) if limit is not None]
         if not limits:
             raise ValueError("Censored needs a lower limit, an upper limit or both")
+        limits = [limit for limit in limits if not isinstance(limit, str)]
         if any(isinstance(limit, jax.core.Tracer) for limit in limits):
             return
         if any(np.ndim(limit) or np.asarray(limit).dtype.kind not in "iuf" for limit in limits):
-            raise TypeError(f"Censored: lower and upper must be single numbers, not {limits}")
+            raise TypeError(f"Censored: lower and upper must be single numbers or names of columns, not {limits}")
         if not np.all(np.isfinite(limits)) or np.any(np.diff(limits) <= 0):
             raise ValueError(f"Censored: limits must be finite, with lower < upper, not {limits}")
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {side: limit for side, limit in vars(self).items() if isinstance(limit, str)}
 
     @property
     def limits(self) -> tuple[Numeric, Numeric]:
@@ -73,12 +79,16 @@ class Censored(Continuous):
         return BOUNDED_SD + 0 * tau
 
     def check_options(self, used: set[str]) -> None:
-        if "group" in used:
-            raise ValueError("a Censored outcome cannot be combined with group; use cluster for dependent rows")
+        if "scale" in used and ("group" in used or self.columns):
+            what = "a column of limits" if self.columns else "group or other terms"
+            raise ValueError(f"a Censored outcome with {what} has no textbook posterior: leave scale out")
 
     def check_response(self, y: np.ndarray, name: str) -> None:
         if (beyond := y != self.quantile(y)).any():
-            raise ValueError(f"{name} holds {y[beyond][0]:g}, beyond the limits of {self}: record it at the limit")
+            raise ValueError(
+                f"{name} holds {y[beyond][0]:.15g}, beyond the limits, which end at "
+                f"{self.quantile(y)[beyond][0]:.15g}: record it at the limit, and give limits on the scale of {name}"
+            )
         if not self.informative(y).any():
             raise ValueError(f"every value of {name} is censored")
         values, counts = np.unique(y, return_counts=True)
@@ -86,14 +96,17 @@ class Censored(Continuous):
         reached = not self.informative(y).all()
         for side, limit, end in ("lower", self.lower, 0), ("upper", self.upper, -1):
             piles = [k for k in ((end,) if reached else (end, -1 - end)) if counts[k] >= PILE * usual]
-            if limit is not None and values[end] != limit and piles:
+            if np.ndim(limit):
+                if not (y == limit).any():
+                    checks.warn(f"no row of {name} reaches its {side} limit: is that column on the scale of {name}?")
+            elif limit is not None and values[end] != limit and piles:
                 raise ValueError(
                     f"no row of {name} reaches the {side} limit {limit:g}, but {counts[piles[0]]} rows pile up at "
                     f"{float(values[piles[0]])!r}: give that limit, on the scale of {name} and on its own side"
                 )
 
     def doubts(self, y: np.ndarray, mu: np.ndarray, levels: np.ndarray, columns: int) -> list[str]:
-        seen = (self.informative(mu) & self.informative(y)[:, None]).sum(0)
+        seen = (self.informative(mu.T) & self.informative(y)).sum(1)
         hidden = ", ".join(map(str, levels[seen < max(FEWEST_SEEN * columns, LEAST_SHARE_SEEN * len(y))]))
         message = (
             f"tau = {hidden} is not identified: too much is censored, and too few rows have both their "

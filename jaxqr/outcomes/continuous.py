@@ -1,5 +1,6 @@
 """The plain outcome, which also lists everything that the rest of the package may ask of an outcome."""
 
+from collections.abc import Mapping
 from typing import ClassVar, Self
 
 import jax
@@ -27,10 +28,30 @@ class Continuous(Pytree):
     convex: ClassVar[bool] = True  # if not, a calibrated fit keeps the rows that are `informative` at its pilot
     corners: ClassVar[int | None] = 1  # how many times more rows than usual a screen must keep; None for all
     known_scale: ClassVar[float | None] = None  # σ, if the likelihood is a true one and y has no units
+    has_working_likelihood: ClassVar[bool] = True  # if not, only a calibrated fit can use it
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The fields that name a column of the data, with its name."""
+        return {}
+
+    def on_rows(self, table: Mapping[str, np.ndarray]) -> Self:
+        """The outcome with each named column's values in place of its name. Rows are then the last axis of y and μ."""
+        return (
+            self.replace(**{field: table.get(name) for field, name in self.columns.items()}) if self.columns else self
+        )
 
     def quantile(self, mu: Numeric) -> Numeric:
         """The quantile of the observed response."""
         return mu
+
+    def predicted(self, mu: Numeric, tau: Numeric) -> Numeric:
+        """The same, for an outcome whose link depends on the level."""
+        return self.quantile(mu)
+
+    def unrounded(self, mu: Numeric, tau: Numeric) -> Numeric:
+        """What marginal effects and centiles are of: the prediction, or a smooth stand-in if that moves in steps."""
+        return self.predicted(mu, tau)
 
     def linearised(self, y: Numeric) -> Numeric:
         """The response on the scale of μ, such as log y. It undoes `quantile`, and the methods below get it as y."""
@@ -39,6 +60,10 @@ class Continuous(Pytree):
     def informative(self, value: Numeric) -> Numeric:
         """Whether a response or a fitted value lies where the two can be compared."""
         return value == value
+
+    def exact(self, y: np.ndarray) -> np.ndarray:
+        """Which responses are points of a continuous law, among which ties are a surprise."""
+        return np.asarray(self.informative(y))
 
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         """Minus σ times the log likelihood, up to a term free of μ."""
@@ -88,3 +113,7 @@ class Continuous(Pytree):
     def doubts(self, y: np.ndarray, mu: np.ndarray, levels: np.ndarray, columns: int) -> list[str]:
         """Warnings about a fit, whose `mu` is (rows, levels)."""
         return []
+
+    def unidentified(self, levels: str, terms: str) -> str:
+        """The warning for levels at which the data set no limit to some terms."""
+        return f"tau = {levels} is not identified for {terms}"

@@ -1,16 +1,19 @@
 """What the data alone say about each problem: its pilot, its learning rate and its sandwich."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxqr.plan import rate, subset
+from jaxqr.outcomes import Count, Survival
+from jaxqr.plan import counts, rate, subset, survival
 from jaxqr.plan.algebra import times, total
+from jaxqr.plan.completion import Completion
 from jaxqr.plan.convex import made_convex
 from jaxqr.plan.dataset import Dataset, stacked
 from jaxqr.plan.fence import fenced_pilot, within_reach
 from jaxqr.plan.locate import locate
+from jaxqr.plan.problems import Problems
 from jaxqr.plan.sandwich import sandwich
 from jaxqr.priors import Normal
 
@@ -39,6 +42,8 @@ class Calibrated(NamedTuple):
     weak_sd: float
     spread: float  # what the standard deviation of y would be without its tails
     settled: bool
+    slopes: np.ndarray | None = None  # each row's part in the gradient, if responses were filled in
+    unseen: np.ndarray | None = None  # then also the directions, as columns, in which the data set no limit
 
     def errors(self, dataset: Dataset) -> np.ndarray:
         """The standard errors of the coefficients without their prior, in the data's units."""
@@ -54,7 +59,12 @@ def too_wide(dataset: Dataset) -> bool:
 
 def calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: bool = False) -> list[Calibrated]:
     """With `select`, the pilot has only the likely columns: its Hessian, root and stretch are then not for use."""
-    return [found for some in tiles(datasets) for found in _calibrate(datasets[some], levels[some], select)]
+    histories: dict[Dataset, survival.History] = {}
+    if isinstance(datasets[0].outcome, Survival):  # one first stage serves all of a data set's levels
+        distinct = list(dict.fromkeys(datasets))
+        for part in (distinct[some] for some in tiles(distinct)):
+            histories.update(zip(part, survival.histories(_posed(part, [0.5] * len(part), select)[0]), strict=True))
+    return [one for some in tiles(datasets) for one in _calibrate(datasets[some], levels[some], select, histories)]
 
 
 def tiles(datasets: Sequence[Dataset]) -> list[slice]:
@@ -63,19 +73,32 @@ def tiles(datasets: Sequence[Dataset]) -> list[slice]:
     return [slice(first, first + width) for first in range(0, len(datasets), width)]
 
 
-def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: bool) -> list[Calibrated]:
+def _posed(datasets: Sequence[Dataset], levels: Sequence[float], select: bool) -> tuple[Problems, np.ndarray]:
+    """The problems, and with `select` the matrices that picked their columns."""
+    picks = _picks(datasets) if select else np.empty(0)
     problems = stacked([one.problem._replace(tau=tau) for one, tau in zip(datasets, levels, strict=True)])
     if (sd := problems.outcome.weak_sd(problems.tau)) is not None:
         problems = problems._replace(prior=Normal().replace(mean=0.0, sd=sd))
     if select:
-        picks = _picks(datasets)
         problems = problems._replace(
             X=problems.X @ picks, blank_columns=total(~picks.any(1)).clip(max=picks.shape[2] - 1)
         )
-    if not problems.outcome.convex:
+    return problems, picks
+
+
+def _calibrate(
+    datasets: Sequence[Dataset], levels: Sequence[float], select: bool, histories: Mapping[Dataset, survival.History]
+) -> list[Calibrated]:
+    problems, picks = _posed(datasets, levels, select)
+    completion: Completion | None = None
+    if histories:
+        problems, completion = survival.completed(problems, [histories[one] for one in datasets])
+    elif isinstance(problems.outcome, Count):
+        problems, completion = counts.completed(problems, [one.units for one in datasets])
+    elif not problems.outcome.convex:
         problems = made_convex(problems)
     problems, pilot = (problems, locate(problems)) if select and not problems.terms else fenced_pilot(problems)
-    found, mu = sandwich(problems, pilot, datasets[0].dependence), pilot.fitted(problems)
+    found, mu = sandwich(problems, pilot, datasets[0].dependence, completion), pilot.fitted(problems)
     sigma = pilot.sigma / rate.temperature(problems)
     explained, weights = mu - problems.offset, problems.weights / total(problems.weights)
     if datasets[0].basis.intercept:
@@ -83,7 +106,11 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
     arrays = {name: getattr(pilot, name) for name in ("centre", "hessian", "root")}
     arrays |= {name: getattr(found, name) for name in ("shift", "stretch", "covariance", "independent")}
     arrays["y"] = within_reach(problems, pilot)
-    arrays["weights"] = [None] * len(levels) if datasets[0].outcome.convex else problems.weights
+    arrays["weights"] = [None] * len(levels)
+    if completion or not datasets[0].outcome.convex:
+        arrays["weights"] = np.broadcast_to(problems.weights, mu.shape)
+    if completion:
+        arrays |= {"slopes": found.slopes, "unseen": completion.unseen(problems)}
     share = 1 + CAUTION / np.maximum(total(problems.weights > 0) - problems.columns, SPARE_ROWS)
     if select:
         share = subset.cooling(problems, picks.shape[1], found.inflation)
@@ -97,7 +124,7 @@ def _calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: boo
         "crowding": rate.crowding(problems._replace(terms=())),
         "efficiency": found.efficiency,
         "near_rows": rate.near_rows(problems),
-        "weak_sd": pilot.weak_sd if sd is None else sd,
+        "weak_sd": pilot.weak_sd if problems.prior is None else problems.prior.sd,
         "spread": np.sqrt(
             total(weights * explained**2) + rate.noise_sd(sigma / problems.mean_weight, problems.tau) ** 2
         ),

@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import rate
+from jaxqr.plan.completion import GOLDEN
 from jaxqr.plan.curvature import leverages
 from jaxqr.plan.pilot import approximate
 from jaxqr.plan.problems import Problems
 
 SLACK = 30.0  # the slope of Powell's loss jumps as rows cross a limit, so its pilot only comes near a minimum
 ANCHOR = 0.02  # rows' worth of weight, which holds the fit where it is wherever no row is informative
-GOLDEN = (5**0.5 - 1) / 2  # its multiples fill (0, 1) evenly
 
 
 def made_convex(problems: Problems) -> Problems:

@@ -88,11 +88,11 @@ class Dataset:
         gaps = np.diff(values, prepend=-np.inf, append=np.inf)
         X, net = self.basis.white.X, self.units.into(self.net)
         unexplained = np.inf if self.basis.defect else np.sqrt(12 * np.mean((net - X @ (net @ X) / len(y)) ** 2))
-        steps = np.minimum(gaps[:-1], gaps[1:]).clip(max=min(1.0, unexplained)) * self.outcome.informative(values)
+        steps = np.minimum(gaps[:-1], gaps[1:]).clip(max=min(1.0, unexplained))
         places = (np.arange(len(y)) - firsts.repeat(counts) + 0.5) / counts.repeat(counts) - 0.5
         jitter = np.empty(len(y))
         jitter[order] = steps.repeat(counts) * places
-        return jitter
+        return np.where(self.outcome.exact(self.y), jitter, 0.0)
 
 
 def stacked(singles: Sequence[Problems]) -> Problems:

@@ -85,6 +85,16 @@ def approximate(problems: Problems, guess: Guess | None = None, slack: float = 1
     return at
 
 
+def moved_on(problems: Problems, at: Estimate, rounds: int, slack: float) -> Estimate:
+    """At most so many rounds from the pilot of nearly the same problems, at nearby levels."""
+    newton, step = _Newton(problems, slack), abs(problems.tau - at.tau) * at.sigma / (at.tau * (1 - at.tau))
+    at = at._replace(tau=problems.tau, blur=np.maximum(at.blur, step / TRUST), near_end=0 * at.near_end)
+    for _ in range(rounds):
+        if (at := newton.improve(at)).settled.all():
+            break
+    return at
+
+
 class _Newton:
     """What stays the same in every round."""
 

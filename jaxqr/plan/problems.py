@@ -24,6 +24,7 @@ class Problems(NamedTuple):
     scale: Scale | None = None  # None is the calibrated learning rate
     jitter: PerRow = 0.0  # it spreads tied responses over the interval that they were rounded from
     blank_columns: PerProblem = 0  # of zeros, which only fill X out to the batch's shape
+    design_effect: PerProblem = 1.0  # how many of these rows tell as much as one whose response was seen
 
     def fitted(self, beta: PerColumn, effects: tuple[Numeric, ...] = ()) -> PerRow:
         """μ."""
@@ -38,7 +39,7 @@ class Problems(NamedTuple):
     @property
     def mean_weight(self) -> PerProblem:
         """Σw²/Σw, by which unequal weights widen the estimate's law more than the posterior."""
-        return total(self.weights**2) / total(self.weights)
+        return self.design_effect * total(self.weights**2) / total(self.weights)
 
     @property
     def effective_rows(self) -> PerProblem:

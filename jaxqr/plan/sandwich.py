@@ -8,6 +8,7 @@ from jaxqr.core.axes import PerColumn, PerProblem, PerRow, Squares
 from jaxqr.plan import rate
 from jaxqr.plan.absorb import absorb
 from jaxqr.plan.algebra import compare, total, transposed
+from jaxqr.plan.completion import Completion
 from jaxqr.plan.curvature import RIDGE, Moments
 from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.pilot import Estimate
@@ -32,10 +33,13 @@ class Sandwich(NamedTuple):
     inflation: PerProblem  # J over that of independent rows, averaged over directions
     efficiency: PerProblem  # the classical estimate's variance over the posterior mean's
     density: PerRow  # each row's, relative to the mean
+    slopes: PerRow  # each row's part in the gradient
 
 
-def sandwich(problems: Problems, pilot: Estimate, dependence: Dependence) -> Sandwich:
-    """From a pilot of a convex loss that ran at the calibrated rate."""
+def sandwich(
+    problems: Problems, pilot: Estimate, dependence: Dependence, completion: Completion | None = None
+) -> Sandwich:
+    """From a pilot of a convex loss that ran at the calibrated rate. A `completion` tells how its responses arose."""
     outcome, tau, sigma = problems.outcome, problems.tau, pilot.sigma[..., None]
     mu = pilot.fitted(problems)
     weights = problems.weights
@@ -53,16 +57,22 @@ def sandwich(problems: Problems, pilot: Estimate, dependence: Dependence) -> San
     curvature, cautious = density[..., None] * curvature, density[..., None] * cautious
     slopes = outcome.slope(problems.y, mu + bias, tau)
     independent = moments.gradient_variance(slopes)
+    if completion:
+        slopes, independent = completion.gradient(problems, X, density * relative, independent)
     variance = dependence.variance(X, weights, slopes, independent)
 
     blurred = (total(weights * once**2) + RIDGE) / (tau * (1 - tau) * total(weights) + RIDGE)
     gain = GAIN_WITH_TERMS if problems.terms else SMOOTHING_GAIN
     efficiency = (blurred**-gain).clip(1, MOST_GAIN) / (1 + SIGMA_NOISE / rate.near_rows(problems))
+    if completion:
+        efficiency = efficiency**completion.roughness
     saved = independent * (1 - 1 / efficiency[..., None])
     bread = np.linalg.inv(cautious / sigma + rest.between)
     shift = bias * transposed(problems.X, np.full((1, mu.shape[-1]), 1 / mu.shape[-1]))
     covariance = bread @ ((variance - saved) / sigma**2 + rest.between) @ bread
     covariance += BIAS_ERROR**2 * shift[..., None] * shift[:, None]
+    if completion:
+        shift = shift + completion.shift(problems, pilot, X, bread / sigma)
     local = compare(pilot.root @ pilot.root.mT, np.linalg.inv(curvature / sigma + rest.between))
     unevenness = 1 - relative.min(-1, keepdims=True) / relative.max(-1, keepdims=True)
     left = (local.ratios ** (1 - LOCAL * unevenness**2)).clip(*CHANCE)
@@ -76,4 +86,5 @@ def sandwich(problems: Problems, pilot: Estimate, dependence: Dependence) -> San
         inflation=1 + excess / problems.columns,
         efficiency=efficiency,
         density=relative,
+        slopes=slopes,
     )

@@ -21,7 +21,10 @@ TRIALS = 20  # seeds on which a plain generator may fail before it is taken for 
 
 
 class Custom(Strict):
-    """`generate(rng, tau)` returns a dict with X, y and the true beta, and perhaps X_test, y_test and weights."""
+    """`generate(rng, tau)` returns a dict with X, y and the true beta, and perhaps X_test, y_test and weights.
+
+    It also holds any column that the outcome names.
+    """
 
     generate: Function
     intercept: bool = False  # X's first column, which is then not shrunk
@@ -48,7 +51,7 @@ class Custom(Strict):
         return [Scenario(labels, terms, rows, intercept=self.intercept, weighted=weighted, **parts)]
 
     def _generate(self, key: Array, tau: Array, *_: Array) -> Data:
-        return _data(own.keyed(self.generate, 1)(key, tau), jnp)
+        return self._data(own.keyed(self.generate, 1)(key, tau), jnp)
 
     def _example(self) -> Data:
         """A plain generator's data set, if its seed decides it."""
@@ -58,7 +61,7 @@ class Custom(Strict):
         call, made = next((pair for pair in results if not isinstance(pair[1], Failure)), (calls[0], None))
         if made is None:
             made = plain.call(trial, *call)  # it raises, with its own traceback
-        example, again = _data(made, np), _data(plain.call(trial, *call), np)
+        example, again = self._data(made, np), self._data(plain.call(trial, *call), np)
         advice = "draw from the random generator that it is given, as in generate(rng, tau)"
         if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(example[:5], again[:5], strict=True)):
             raise ValueError(f"generator: gives other data when it is called again with the same seed: {advice}")
@@ -73,11 +76,21 @@ class Custom(Strict):
         """A data set that could not be made is all NaN, with a message."""
         blank, datasets, messages = jax.tree.map(lambda values: np.full(np.shape(values), np.nan), example), [], []
         for made in processes.map(self.generate, list(zip(seeds, tau, strict=True))):
-            datasets.append(blank if isinstance(made, Failure) else _data(made, np))
+            datasets.append(blank if isinstance(made, Failure) else self._data(made, np))
             messages.append(f"the generator raised {made.message}" if isinstance(made, Failure) else "")
-            if list(map(np.shape, datasets[-1])) != list(map(np.shape, example)):
+            if jax.tree.map(np.shape, datasets[-1]) != jax.tree.map(np.shape, example):
                 raise ValueError("generator: must give every data set the same numbers of rows and columns")
         return jax.tree.map(lambda *lanes: np.stack(lanes), *datasets), np.array(messages)
+
+    def _data(self, made: object, xp: ModuleType) -> Data:
+        """What the generator returned, checked, with the outcome's columns."""
+        names = list(self.outcome.columns.values())
+        if not names or not isinstance(made, dict):
+            return _data(made, xp)
+        data = _data({name: values for name, values in made.items() if name not in names}, xp)
+        if wrong := [name for name in names if np.shape(made.get(name, 0)) != data.y.shape]:
+            raise ValueError(f"generator: must return {wrong[0]!r}, which its outcome names, with a value for each row")
+        return data._replace(columns={name: xp.array(made[name], float) for name in names})
 
 
 def _seed(key: Array, *_: Array) -> Array:

@@ -31,6 +31,7 @@ class Data(NamedTuple):
     beta: Numeric
     unit: Numeric = 1.0
     weights: Numeric = None
+    columns: Mapping[str, Numeric] | None = None  # those that the outcome names, such as events or limits
 
 
 @dataclasses.dataclass
@@ -87,7 +88,8 @@ class Tile:
         """Which data sets are finite, with no negative weight."""
         X, y, weights = self.data.X, self.data.y, self.data.weights
         weighed = weights is None or ((weights >= 0) & (weights < np.inf)).all(1) & weights.any(1)
-        return np.isfinite(y).all(1) & np.isfinite(X).all((1, 2)) & weighed
+        by_row = [y, *(self.data.columns or {}).values()]
+        return np.isfinite(by_row).all((0, 2)) & np.isfinite(X).all((1, 2)) & weighed
 
     def lanes_last(self, dtype: type | str = float) -> list[np.ndarray]:
         """X, y and τ as the kernels take them."""
@@ -97,7 +99,8 @@ class Tile:
         """One data set's predictors, as x1, x2 and so on, and its labels."""
         X = (self.data.X_test if test else self.data.X)[lane, :, int(self.scenario.intercept) :]
         labels = self.scenario.labelling(self.scenario.rows if test else 0, len(X))
-        return {f"x{j + 1}": column for j, column in enumerate(X.T)} | labels
+        named = {name: values[lane] for name, values in (self.data.columns or {}).items() if not test}
+        return {f"x{j + 1}": column for j, column in enumerate(X.T)} | labels | named
 
     def datasets(self, options: Options) -> list[Dataset]:
         """What `fit` or `rq` makes of each data set with these options."""
@@ -113,5 +116,6 @@ class Tile:
             weights = None if weights is None else weights / weights.mean()
             columns = [term.columns(table := self.table(i), table) for term in options.get("terms", ())]
             basis = Basis(X, scenario.terms, scenario.intercept)
-            made.append(Dataset(basis, y, outcome, positions, weights, None, columns, dependence))
+            named = {name: np.nan_to_num(values[i]) for name, values in (self.data.columns or {}).items()}
+            made.append(Dataset(basis, y, outcome.on_rows(named), positions, weights, None, columns, dependence))
         return made

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxqr.core.products import fold, inner, largest, once, times, total, transposed
+from jaxqr.core.products import fold, inner, largest, once, stored, times, total, transposed
 
 NUDGE = 1e-11  # a relative random change in y that breaks ties; the last step undoes it
 LOG_OUTLYING = 2  # y counts towards its typical size up to e² times the geometric mean
@@ -70,12 +70,12 @@ def descend(problem: Problem, vertex: Vertex, pivots: Array | int) -> tuple[Vert
         (beta, residual, slots, edges), _, count = carry
         gain, excess = _prices(problem, carry[0])
         lengths = inner(edges.swapaxes(0, 1), edges.swapaxes(0, 1))
-        merit = once(jnp.where(excess > tolerance, excess**2 / lengths, 0))
+        merit = stored(jnp.where(excess > tolerance, excess**2 / lengths, 0))
         leaving = largest(jnp.where(merit == largest(merit), slot, 0))
         edge, need = _pick(edges, leaving), _pick(excess, leaving)
         direction = edge * jnp.sign(_pick(gain, leaving))
         rise = once(times(problem.X, direction))
-        distance = once(jnp.where(residual * rise > 0, residual / rise, 0))
+        distance = stored(jnp.where(residual * rise > 0, residual / rise, 0))
         # Stop where the loss turns flat, whatever the rounding: the far end of a flat edge may be a wild value.
         step = _stop(distance, jnp.abs(rise) * (problem.up + problem.down), need - tolerance / 2, need > tolerance)
         moving = step > 0

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxqr.core.axes import ColumnLanes, Lanes, Tree
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import once, short_loop, total
+from jaxqr.core.products import is_written_out, once, short_loop, total
 from jaxqr.core.pytree import select
 
 # (inputs for one slope, its value, the likelihood's mean and precision for it) -> its new value
@@ -23,6 +23,8 @@ class Block(ABC):
     The first `flat_columns` coefficients have a flat prior, and a prior sees only the other `slopes`.
     `cache` holds what a subclass has derived from `beta`.
     """
+
+    cheap_steps = True  # whether `scan` may write its steps out on a GPU
 
     def __init__(self, rng: Noise, beta: ColumnLanes, cache: Array, flat_columns: int, joint: bool) -> None:
         self.rng, self.beta, self.cache, self.flat_columns, self.joint = rng, beta, cache, flat_columns, joint
@@ -61,20 +63,20 @@ class Block(ABC):
     def scan(self, move: Move, inputs: Tree) -> None:
         """Apply `move`, which must be reversible, to each slope in turn with its row of `inputs`."""
         step = self._coordinate_step()
-        carry = self.beta, self.cache
+        carry, written_out = (self.beta, self.cache), self.cheap_steps and is_written_out(len(self.beta))
         if self.flat_columns:
             normals = self.rng.normal(self.beta[: self.flat_columns].shape)
 
             def flat(j: Array, carry: Carry) -> Carry:
                 return step(j, *carry, lambda _, mean, precision: mean + normals[j] / jnp.sqrt(precision))
 
-            carry = short_loop(self.flat_columns, flat, carry)
+            carry = short_loop(self.flat_columns, flat, carry, written_out)
 
         def shrunk(j: Array, carry: Carry) -> Carry:
             row = jax.tree.map(lambda values: values[j], inputs)
             return step(j + self.flat_columns, *carry, lambda *arguments: move(row, *arguments))
 
-        self.beta, self.cache = short_loop(len(self.slopes), shrunk, carry)
+        self.beta, self.cache = short_loop(len(self.slopes), shrunk, carry, written_out)
 
     def zero(self, where: ColumnLanes) -> None:
         """Round to exactly zero the slopes that an enormous prior precision has held there."""

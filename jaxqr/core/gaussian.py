@@ -1,11 +1,14 @@
 """A Gaussian draw from its precision."""
 
+import functools
+import operator
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxqr.core.products import MATMUL, largest, short_loop
+from jaxqr.core.products import MATMUL, is_written_out, largest, with_row
 
 
 def add_diagonal(matrix: Array, diagonal: Array) -> Array:
@@ -19,9 +22,12 @@ def solve(precision: Array, shift: Array, noise: Array) -> tuple[Array, Array]:
     It is unsound when a pivot keeps under two or three digits of its diagonal entry.
     """
     size, lanes = shift.shape
+    least = 300 * jnp.finfo(shift.dtype).eps
+    if is_written_out(size):
+        value, each = _entry_by_entry(precision, shift, noise)
+        return value, functools.reduce(operator.and_, (pivot > least * precision[j, j] for j, pivot in enumerate(each)))
     value, pivots = (_eliminate if size <= (20 if lanes < 8 else MATMUL) else _cholesky)(precision, shift, noise)
-    diagonal = precision[jnp.arange(size), jnp.arange(size)]
-    broken = ~(pivots > 300 * jnp.finfo(shift.dtype).eps * diagonal)
+    broken = ~(pivots > least * precision[jnp.arange(size), jnp.arange(size)])
     return value, largest(broken.astype(shift.dtype)) == 0
 
 
@@ -44,7 +50,24 @@ def _eliminate(precision: Array, shift: Array, noise: Array) -> tuple[Array, Arr
         matrix = jnp.where(index[:, None] == j, row / entry, matrix - multiples[:, None] * row)
         return matrix, value, jnp.where(index == j, entry, pivots)
 
-    return short_loop(len(shift), pivot, (precision, shift, jnp.zeros_like(shift)))[1:]
+    return lax.fori_loop(0, len(shift), pivot, (precision, shift, jnp.zeros_like(shift)))[1:]
+
+
+def _entry_by_entry(precision: Array, shift: Array, noise: Array) -> tuple[Array, list[Array]]:
+    """Gaussian elimination on the lower triangle, and back substitution, which a GPU does in one kernel."""
+    size, value = len(shift), list(shift)
+    entry = {(i, k): precision[i, k] for i in range(size) for k in range(i + 1)}
+    for j in range(size):
+        for i in range(j + 1, size):
+            multiple = entry[i, j] / entry[j, j]
+            value[i] -= multiple * value[j]
+            for k in range(j + 1, i + 1):
+                entry[i, k] -= multiple * entry[k, j]
+    for j in reversed(range(size)):
+        later = sum(entry[i, j] * value[i] for i in range(j + 1, size))
+        value[j] = (value[j] + jnp.sqrt(entry[j, j]) * noise[j] - later) / entry[j, j]
+    rows = functools.reduce(lambda rows, j: with_row(rows, j, value[j]), range(size), jnp.zeros_like(shift))
+    return rows, [entry[j, j] for j in range(size)]
 
 
 def _cholesky(precision: Array, shift: Array, noise: Array) -> tuple[Array, Array]:

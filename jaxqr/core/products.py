@@ -7,22 +7,37 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxqr.core.axes import Tree
+from jaxqr.core import target
+from jaxqr.core.axes import Numeric, Tree
 
 UNROLL = 32  # XLA vectorises a written-out sum of slices, but not a reduction over a leading axis
+WRITTEN_OUT = 12  # steps of a loop that a GPU takes without one. The code grows as their cube, and so its compilation
 VECTOR = 16  # float32 values in the widest CPU register
 MATMUL = 32  # columns from which a library matrix product wins
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)  # GPUs default to TF32
+REDUCTIONS: dict[object, Callable[..., Array]] = {
+    operator.add: jnp.sum,
+    jnp.add: jnp.sum,
+    jnp.maximum: jnp.max,
+    jnp.minimum: jnp.min,
+}
 
 
 def once(values: Array) -> Array:
-    """The same values, computed once. XLA copies cheap operations into each consumer, but never a division."""
-    return values / jnp.where(jnp.isnan(values), values, 1)
+    """The same values, computed once. On a CPU, XLA copies cheap operations into each consumer, but no division."""
+    return values / jnp.where(jnp.isnan(values), values, 1) if target.is_cpu() else values
+
+
+def stored(values: Array) -> Array:
+    """As `once`, and on a GPU too. For values that are tested for equality, which copies may round differently."""
+    return once(values) if target.is_cpu() else lax.optimization_barrier(values)
 
 
 def fold(combine: Callable[[Array, Array], Array], term: Callable[..., Array], *arrays: Array) -> Array:
     """Combine `term` of the arrays' slices along their first axis."""
     length = len(arrays[0])
+    if length > UNROLL and not target.is_cpu():
+        return REDUCTIONS[combine](term(*arrays), 0)
     parts = min(length // 17, 8)  # XLA would fuse shorter blocks with the next stage, into a kernel six times slower
     if parts < 2:
         return functools.reduce(combine, (term(*(a[i] for a in arrays)) for i in range(length)))
@@ -51,6 +66,8 @@ def inner(a: Array, b: Array) -> Array:
 
 def inner_last(a: Array, b: Array) -> Array:
     """Sum of products over the last axis, whose length is a multiple of `VECTOR`."""
+    if not target.is_cpu():
+        return (a * b).sum(-1)
     a, b = (jnp.moveaxis(values.reshape(*values.shape[:-1], -1, VECTOR), -2, 0) for values in (a, b))
     return total(jnp.moveaxis(once(inner(a, b)), -1, 0))  # XLA hands a large `sum` to a library, ten times slower
 
@@ -89,20 +106,20 @@ def outer_gram(X: Array, weights: Array) -> Array:
     return jnp.moveaxis(einsum("lnp,lmp->lnm", once(X * weights), X), 0, -1)
 
 
-def with_row(values: Array, index: Array, row: Array) -> Array:
+def with_row(values: Array, index: Array | int, row: Array) -> Array:
     """The values with one row replaced: in place on a CPU, and by a select on a GPU, where that needs no launch."""
-    return lax.platform_dependent(
-        cpu=lambda: lax.dynamic_update_index_in_dim(values, row, index, 0),
-        default=lambda: jnp.where(jnp.arange(len(values))[:, None] == index, row, values),
-    )
+    if target.is_cpu():
+        return lax.dynamic_update_index_in_dim(values, row, index, 0)
+    return jnp.where(jnp.arange(len(values))[:, None] == index, row, values)
 
 
-def short_loop(count: int, body: Callable[[Array, Tree], Tree], start: Tree) -> Tree:
-    """`lax.fori_loop`, written out on a GPU if it is short, where each turn would cost launches."""
-    if count > UNROLL:
-        return lax.fori_loop(0, count, body, start)
-    return lax.platform_dependent(
-        start,
-        cpu=lambda value: lax.fori_loop(0, count, body, value),
-        default=lambda value: lax.fori_loop(0, count, body, value, unroll=True),
-    )
+def is_written_out(count: int) -> bool:
+    """Whether a loop of so many steps is traced as that many copies of its body."""
+    return count <= WRITTEN_OUT and not target.is_cpu()
+
+
+def short_loop(count: int, body: Callable[[Numeric, Tree], Tree], start: Tree, written_out: bool) -> Tree:
+    """`lax.fori_loop`, or a Python loop, whose index is a plain number."""
+    if written_out:
+        return functools.reduce(lambda value, index: body(index, value), range(count), start)
+    return lax.fori_loop(0, count, body, start)

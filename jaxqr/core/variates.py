@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from jaxqr.core import target
 from jaxqr.core.axes import Lanes
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import once
@@ -52,11 +53,15 @@ def normal_outside(uniforms: Array, mean: Array, precision: Array, cut: Array, o
     """A normal restricted to |x| > cut, from three uniforms, or `old` (rarely, in a far tail)."""
     side, position, thinning = uniforms
     root = jnp.sqrt(precision)
-    edges = once((cut + jnp.array([[-1], [1]], mean.dtype) * mean) * root)
-    # A near tail has its own mass. A far one has that of its Rayleigh envelope, φ(edge)/edge.
-    far = edges > FAR_TAIL
-    factor = once(jnp.where(far, 1 / (edges * math.sqrt(2 * math.pi)), lax.erfc(edges / math.sqrt(2)) / 2))
-    exponent = jnp.where(far, edges * edges / 2, 0)
+
+    def tail(distance: Array) -> tuple[Array, Array, Array]:
+        """A near tail has its own mass. A far one has that of its Rayleigh envelope, φ(edge)/edge."""
+        edge = once(distance * root)
+        factor = jnp.where(edge > FAR_TAIL, 1 / (edge * math.sqrt(2 * math.pi)), lax.erfc(edge / math.sqrt(2)) / 2)
+        return edge, once(factor), jnp.where(edge > FAR_TAIL, edge * edge / 2, 0)
+
+    both = tail(cut + jnp.array([[-1], [1]], mean.dtype) * mean) if target.is_cpu() else None
+    edges, factor, exponent = both or zip(tail(cut - mean), tail(cut + mean), strict=True)
     upper = side * (factor[0] + factor[1] * jnp.exp(exponent[0] - exponent[1])) < factor[0]
     edge, mass = (once(jnp.where(upper, pair[0], pair[1])) for pair in (edges, factor))
     excess = once(-2 * jnp.log(position))

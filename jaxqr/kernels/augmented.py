@@ -12,9 +12,10 @@ from jax import Array
 
 from jaxqr.core.axes import ColumnLanes, DesignLanes, Lanes, RowLanes
 from jaxqr.core.block import Block
+from jaxqr.core.conditionals import coordinate_step
 from jaxqr.core.gaussian import add_diagonal, solve
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import gram, inner, once, outer_gram, times, total, transposed, with_row
+from jaxqr.core.products import gram, inner, once, outer_gram, times, total, transposed
 from jaxqr.core.variates import gig
 from jaxqr.kernels import effects
 from jaxqr.kernels.model import Model, State
@@ -99,14 +100,4 @@ class Regression(Block):
         return jnp.concatenate([levels, step + variance * transposed(X, root * dual)]), sound
 
     def _coordinate_step(self) -> Callable[..., tuple[Array, Array]]:
-        columns = self.X.swapaxes(0, 1)
-        precisions = transposed(self.X**2, self.o)
-        precisions = jnp.maximum(precisions, jnp.finfo(precisions.dtype).tiny ** 0.5)  # a column of zeros
-
-        def step(j: Array, beta: ColumnLanes, errors: RowLanes, move: Callable[..., Array]) -> tuple[Array, Array]:
-            old, column = self.beta[j], columns[j]  # not from `beta`, so a GPU need not store that after each step
-            mean = once(old + inner(column * self.o, errors) / precisions[j])
-            new = once(move(old, mean, precisions[j]))
-            return with_row(beta, j, new), errors - column * (new - old)
-
-        return step
+        return coordinate_step(self.X, self.o, self.beta, self.cache)

@@ -46,6 +46,8 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
 class Hamiltonian(Block):
     """Hamiltonian moves for all coefficients, and pilot proposals for single ones."""
 
+    cheap_steps = False  # each evaluates the loss
+
     def __init__(self, rng: Noise, model: Model, beta: ColumnLanes, current: Lanes, sigma: Lanes, step: Lanes) -> None:
         super().__init__(rng, beta, current, model.flat_columns, model.joint)
         assert model.pilot is not None

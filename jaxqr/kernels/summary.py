@@ -28,7 +28,8 @@ class Summary(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    origin: ColumnLanes  # a typical draw: sums about it keep their digits
+    origin: Array  # a typical draw: sums about it keep their digits. Shaped as `running`, so one kernel makes both
+    running: Array  # the sums of the batch at hand
     batches: Array  # (BATCHES + 1, first and second powers, variables, lanes); the last takes the remainder
     kept: Array
     others: Variables
@@ -47,16 +48,21 @@ def summarise(
     batch, kept, columns = draws // BATCHES, min(draws, KEPT), len(state.beta)
 
     def watched(values: Variables) -> ColumnLanes:
-        scales = [jnp.log(value)[None] for value in values.values() if value.ndim == 1]
-        return jnp.concatenate([view(values["beta"]), *scales])
+        scales = [jnp.log(value) for value in values.values() if value.ndim == 1]
+        rows = jnp.pad(view(values["beta"]), ((0, len(scales)), (0, 0)))
+        for k, scale in enumerate(scales):  # selects, unlike joins, need no launch of their own on a GPU
+            rows = jnp.where(jnp.arange(len(rows))[:, None] == columns + k, scale, rows)
+        return rows
 
     def add(number: Array, values: Variables, sums: _Sums) -> _Sums:
         count, now = number - warmup, watched(values)
-        origin = jnp.where(count <= 0, now, sums.origin)
-        slot, powers = jnp.clip(count // batch, 0, BATCHES), jnp.stack([now - origin, (now - origin) ** 2])
+        origin, slot = jnp.where(count <= 0, now, sums.origin), jnp.clip(count // batch, 0, BATCHES)
+        powers = (now - origin) * jnp.where(jnp.arange(2)[:, None, None] == 1, now - origin, 1)
+        running = jnp.where(count > slot * batch, sums.running, 0) + powers
         return _Sums(
             origin,
-            lax.dynamic_update_index_in_dim(sums.batches, sums.batches[slot] + powers, slot, 0),
+            running,
+            lax.dynamic_update_index_in_dim(sums.batches, running, slot, 0),
             lax.dynamic_update_index_in_dim(sums.kept, now[:columns], jnp.clip(count // (draws // kept), 0, kept), 0),
             {name: jnp.where(count > 0, value, 0) + values[name] for name, value in sums.others.items()},
         )
@@ -67,14 +73,15 @@ def summarise(
         jnp.zeros((BATCHES + 1, 2, *origin.shape), beta.dtype),
         jnp.zeros((kept + 1, *beta.shape), beta.dtype),
     )
-    state, sums = sweep.run(model, seed, state, (0, warmup + draws), add, _Sums(origin, batches, trace, others))
+    sums = _Sums(batches[0], batches[0], batches, trace, others)
+    state, sums = sweep.run(model, seed, state, (0, warmup + draws), add, sums)
 
     first, second = sums.batches.sum(0)[:, :columns] / draws
     means = sums.batches[:BATCHES] / batch
     pieces = means.reshape(4, -1, *means.shape[1:]).mean(1)
     within, between = (pieces[:, 1] - pieces[:, 0] ** 2).mean(0), pieces[:, 0].var(0, ddof=1)
     return Summary(
-        mean=sums.origin[:columns] + first,
+        mean=sums.origin[0, :columns] + first,
         sd=jnp.sqrt((second - first**2) * (draws / (draws - 1))),
         mcse=means[:, 0, :columns].std(0, ddof=1) / BATCHES**0.5,
         kept=sums.kept[:kept],

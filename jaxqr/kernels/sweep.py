@@ -52,11 +52,16 @@ def run(
 ) -> tuple[State, Kept]:
     """Take the sweeps numbered from `sweeps[0]` up to `sweeps[1]`, and fold each one's variables into `kept`."""
 
-    def step(number: Array, carry: tuple[State, Kept]) -> tuple[State, Kept]:
-        state = sweep(model, seed, carry[0])
-        return state, keep(number, visible(model, state), carry[1])
+    def numbered(state: State, number: Array | int) -> State:  # from the loop's counter, since a second costs a launch
+        return state._replace(sweep=before + jnp.asarray(number - sweeps[0]).astype(before.dtype))
 
-    return lax.fori_loop(*sweeps, step, (state, kept))
+    def step(number: Array, carry: tuple[State, Kept]) -> tuple[State, Kept]:
+        state = sweep(model, seed, numbered(carry[0], number))
+        return state._replace(sweep=before), keep(number, visible(model, state), carry[1])
+
+    before = state.sweep
+    state, kept = lax.fori_loop(*sweeps, step, (state, kept))
+    return numbered(state, sweeps[1]), kept
 
 
 def visible(model: Model, state: State) -> Variables:

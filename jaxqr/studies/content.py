@@ -21,6 +21,7 @@ import pandas as pd
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
 import jaxqr
+from jaxqr.core import target
 from jaxqr.studies.plain import GLOBAL_GENERATORS, Function
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -37,7 +38,8 @@ class Code(TypedDict):
 
 def traced(function: Function, arguments: tuple[object, ...]) -> ClosedJaxpr:
     """The function's program for these arguments or their shapes."""
-    with jax.enable_x64(True):  # a new lambda, since JAX remembers an old function's trace when a global changes
+    with jax.enable_x64(True), target.forms_for("cpu"):  # the same on every device
+        # A new lambda, since JAX remembers an old function's trace when a global changes.
         return jax.make_jaxpr(lambda *values: function(*values))(*arguments)
 
 

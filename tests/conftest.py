@@ -20,6 +20,15 @@ def x64():
         yield
 
 
+@pytest.fixture
+def gpu_forms():
+    """Take the code's paths for a GPU, on whatever device is here."""
+    from jaxqr.core import target
+
+    with target.forms_for("gpu"):
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """One cache of compiled programs for this run's workers and commands, outside the user's own."""
@@ -28,6 +37,7 @@ def private_cache(tmp_path_factory):
     home = tmp_path_factory.getbasetemp()
     home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
     settings = {"jax_compilation_cache_dir": str(home / "jaxqr"), "jax_persistent_cache_min_compile_time_secs": 0.05}
+    os.environ["JAXQR_CACHE"] = str(home / "programs")
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)

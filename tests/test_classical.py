@@ -1,5 +1,7 @@
 """The exact solvers against HiGHS, scikit-learn and brute force."""
 
+import functools
+
 import numpy as np
 import pytest
 from oracles import check
@@ -92,8 +94,8 @@ def test_cross_validated_least_squares_lasso(columns):
         return Lasso(penalty / len(y), fit_intercept=False, tol=1e-13, max_iter=10**6).fit(X, y).coef_
 
     X, y = sparse_problems(20, columns)
-    run = program(least_squares.cross_validate, static_argnums=2)
-    beta, optimal, _ = call(run, X.transpose(1, 2, 0), y.T, False)
+    run = functools.partial(program(least_squares.cross_validate), intercept=False)
+    beta, optimal, _ = call(run, X.transpose(1, 2, 0), y.T)
     assert optimal.all()
     for i in range(3):
         grid = np.abs(y[i] @ X[i]).max() * np.geomspace(1, 1e-3, 25)

@@ -117,7 +117,7 @@ def test_an_ascii_locale_and_a_damaged_cache(tmp_path):
     study = 'methods."ré" = "qr"\nreplications = 2\n[data]\nfile = "größe.csv"\nformula = "y ~ größe"'
     (tmp_path / "étude.toml").write_text(study, encoding="utf-8")
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    environment["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path / "cache")
+    environment["JAXQR_CACHE"] = str(tmp_path / "cache")
 
     def run(out):
         command = [sys.executable, "-m", "jaxqr", "run", "étude.toml", "--out", out, "--methods", "ré"]
@@ -126,7 +126,7 @@ def test_an_ascii_locale_and_a_damaged_cache(tmp_path):
     first = run("é1")
     assert first.stdout.decode().startswith("étude\n") and first.stdout.decode().endswith("é1\n")
     assert "größe" in (tmp_path / "é1" / "summary.csv").read_text("utf-8")
-    entry = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
+    entry = max((tmp_path / "cache" / "programs").iterdir(), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:100])
     second = run("é2")
     assert (second.stdout, second.stderr) == (first.stdout[:-2] + b"2\n", b"")

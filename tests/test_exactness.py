@@ -324,7 +324,7 @@ def test_a_vague_rate_with_weak_data_matches_quadrature(sampler, dtype):
 def test_the_papers_samplers_converge(name):
     study = Study.read(name)
     for method in "BrALqr.U", "BrALqr.N", "BrLqr.N":
-        status = Worker(study).compute(0, method, 0, 128)["status"]
+        status = Worker(study).compute(0, method, [0], 128)[0]["status"]
         assert np.mean(status != OK) <= 0.01
 
 

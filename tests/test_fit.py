@@ -16,7 +16,8 @@ import xarray
 from samples import agree, engel, frame, line, mostly_slow
 
 import jaxqr
-from jaxqr import JaxqrWarning, outcomes, priors, runner
+from jaxqr import JaxqrWarning, outcomes, priors
+from jaxqr.core import target
 from jaxqr.diagnostics import diagnose
 from jaxqr.fitting import chains
 
@@ -170,13 +171,13 @@ def test_a_second_fit_compiles_nothing():
 
 
 @pytest.mark.parametrize(("rows", "columns"), mostly_slow([(3000, 2), (200, 2), (200, 40)], (3000, 2)))
-def test_levels_run_apart_as_they_do_together(rows, columns, monkeypatch):
+def test_levels_run_apart_as_they_do_together(rows, columns):
     X = np.random.default_rng(0).normal(size=(rows, columns))
     options = {"tau": [0.2, 0.5], "draws": 10, "warmup": 10, "thin": 1}
     with warnings.catch_warnings(action="ignore"):
         apart = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
-        monkeypatch.setattr(runner, "on_cpu", lambda: False)  # a GPU takes all levels at once
-        together = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
+        with target.forms_for("gpu"):  # which takes all levels at once
+            together = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
     assert (apart["beta"].std("draw") > 0).all()
     np.testing.assert_allclose(together["beta"], apart["beta"], atol=1e-4)
 

@@ -49,7 +49,7 @@ def test_two_threads(file, undisturbed, tmp_path):
 @pytest.mark.slow
 def test_two_devices(file, undisturbed, tmp_path):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    del environment["JAX_COMPILATION_CACHE_DIR"]
+    del environment["JAXQR_CACHE"]
     subprocess.run(command(file, tmp_path), env=environment, check=True)
     assert any((tmp_path / "cache" / "jaxqr").iterdir())
     assert jaxqr.Results(tmp_path).manifest["runs"][0]["device"] == "2 × cpu"

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
-from samples import frame
+from samples import frame, mostly_slow
 
 import jaxqr
-from jaxqr import priors, runner
+from jaxqr import priors
+from jaxqr.core import target
 from jaxqr.core.pytree import one_lane
 from jaxqr.data import design
 from jaxqr.fitting import inputs
@@ -86,15 +87,15 @@ def test_bad_arguments(arguments, message):
         jaxqr.sample(KEY, *arguments)
 
 
-@pytest.mark.parametrize("name", ["BrALqr.U", "BrALqr.N", "BrLqr.N", "BLqr", "BBqr"])
+@pytest.mark.parametrize("name", mostly_slow(["BrALqr.U", "BrALqr.N", "BrLqr.N", "BLqr", "BBqr"], "BLqr"))
 def test_the_table_is_one_program_on_a_gpu(name):
     def lowered(width):
         X, y, tau = (jax.ShapeDtypeStruct((*shape, width), "float32") for shape in ((20, 10), (20,), ()))
         model = build.as_given(Spec(methods.NAMED[name].prior).textbook(), np.ones((20, 10)), np.ones(20), 0.5)
         model, seed = one_lane(model, "float32").replace(X=X, y=y, tau=tau), jax.ShapeDtypeStruct((2, width), "uint32")
-        program = jax.jit(functools.partial(bayesian.chains.__wrapped__, warmup=1000, draws=12_000, moves="gibbs"))
-        exported = jax.export.export(program, platforms=["cuda"])(model, seed, None, None)
-        return exported.mlir_module()
+        program = jax.jit(functools.partial(bayesian.chains.function, warmup=1000, draws=12_000, moves="gibbs"))
+        with target.forms_for("gpu"):
+            return jax.export.export(program, platforms=["cuda"])(model, seed, None, None).mlir_module()
 
     small, large = lowered(1200), lowered(120_000)
     operations = [re.findall(r"\b(?:stablehlo|chlo)\.\w+", text) for text in (small, large)]
@@ -104,8 +105,8 @@ def test_the_table_is_one_program_on_a_gpu(name):
     assert all("HIGHEST" in line for line in small.splitlines() if "stablehlo.dot_general" in line)
 
 
-def test_a_screened_fit_lowers_for_a_gpu(monkeypatch, x64):
-    monkeypatch.setattr(runner, "on_cpu", lambda: False)
+@pytest.mark.usefixtures("gpu_forms", "x64")
+def test_a_screened_fit_lowers_for_a_gpu():
     columns = np.random.default_rng(0).normal(size=(3000, 12))
     dataset = inputs.dataset(design.build("y ~ .", frame(columns, columns[:, 0] + np.arange(3000) % 7)), Continuous())
     plans = build.build(Spec(priors.Lasso()), [dataset] * 2, [0.2, 0.5])

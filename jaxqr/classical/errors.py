@@ -45,24 +45,28 @@ def nid_density(gaps: np.ndarray, h: float, ordinary: Ordinary) -> np.ndarray:
 
 
 def kernel_density(residuals: np.ndarray, tau: float) -> np.ndarray:
-    """Powell's normal kernel."""
-    h, (lower, upper) = inner_bandwidth(tau, len(residuals)), np.quantile(residuals, [0.25, 0.75])
-    spread = residuals.std(ddof=1)
-    spread = min(spread, (upper - lower) / 1.34) if upper - lower > EPSILON * np.abs(residuals).mean() else spread
-    width = (ndtri(tau + h) - ndtri(tau - h)) * spread
-    return _normal(residuals / width) / width if width > 0 else np.zeros_like(residuals)
+    """Powell's normal kernel. Rows are the last axis."""
+    h = inner_bandwidth(tau, residuals.shape[-1])
+    lower, upper = np.quantile(residuals, [0.25, 0.75], -1, keepdims=True)
+    spread = residuals.std(-1, ddof=1, keepdims=True)
+    untied = upper - lower > EPSILON * np.abs(residuals).mean(-1, keepdims=True)
+    width = (ndtri(tau + h) - ndtri(tau - h)) * np.where(untied, np.minimum(spread, (upper - lower) / 1.34), spread)
+    width = np.where(width > 0, width, np.inf)
+    return _normal(residuals / width) / width
 
 
 def sandwich(
     X: np.ndarray, weights: np.ndarray, density: np.ndarray, tau: float, matrix: np.ndarray | None = None
-) -> np.ndarray | None:
-    """τ(1-τ)·H⁻¹JH⁻¹ for θ or for matrix·θ, or None if too few rows have a density for H to be inverted."""
-    values, vectors = np.linalg.eigh(X.T @ (X * (weights * density)[:, None]))
-    if not values[0] > 1e-13 * values[-1]:
-        return None
-    inverse = vectors / values @ vectors.T
-    half = (X * weights[:, None]) @ (inverse if matrix is None else inverse @ matrix.T)
-    return tau * (1 - tau) * half.T @ half
+) -> np.ndarray:
+    """Standard errors from τ(1-τ)·H⁻¹JH⁻¹, for θ or matrix·θ, in one problem or a batch.
+
+    They are NaN if too few rows have a density for H to be inverted.
+    """
+    values, vectors = np.linalg.eigh(X.mT @ (X * (weights * density)[..., None]))
+    values = np.where(values[..., :1] > 1e-13 * values[..., -1:], values, np.nan)
+    inverse = vectors / values[..., None, :] @ vectors.mT
+    half = (X * weights[..., None]) @ (inverse if matrix is None else inverse @ matrix.T)
+    return np.sqrt(tau * (1 - tau) * np.einsum("...np,...np->...p", half, half))
 
 
 def _normal(z: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import time
 
-import jax
 import numpy as np
 
 from jaxqr import runner
@@ -51,8 +50,7 @@ def cross_validate(
 
 
 def _descend(problem: Problem, vertex: Vertex) -> Vertex:
-    with jax.enable_x64(True):
-        problem = jax.device_put(problem)
+    problem = runner.placed(problem)
     left, pivots, moving = simplex.most_pivots(problem), 1, True
     while moving and left > 0:
         began = time.perf_counter()

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxqr.core.axes import Numeric
+
 BULK = 0.7  # the share of the rows that is always ordinary
 GAP = 20  # a value this many times as far from the median as the one before it is not of the same kind
 FARTHEST = 1000  # times the bulk's reach, for codes so varied that they leave no gap
@@ -16,8 +18,8 @@ FAR = 100  # times the ordinary reach: no estimate of the density at a quantile 
 class Ordinary(NamedTuple):
     """The median response, and the greatest distance from it of one that is not wild."""
 
-    centre: float
-    reach: float
+    centre: Numeric
+    reach: Numeric
 
     def cut(self, residuals: np.ndarray) -> np.ndarray:
         """The residuals, cut far out, so that a wild value does not set the scale of rounding errors."""
@@ -25,10 +27,12 @@ class Ordinary(NamedTuple):
 
 
 def ordinary_range(y: np.ndarray, gap: float = GAP) -> Ordinary:
-    """Walk outwards from the bulk of the responses until the first wild one."""
-    centre = float(np.median(y))
+    """Walk outwards from the bulk of the responses until the first wild one. A batch gives (problems, 1) arrays."""
+    rows, centre = y.shape[-1], np.median(y, -1, keepdims=True)
     sizes = np.sort(np.abs(y - centre))
-    ties = np.searchsorted(sizes, 0, "right")  # they say nothing of the spread
-    outer = sizes[max(int(BULK * len(y)), (ties + len(y) - 1) // 2) :]
-    wild = outer[1:] > np.minimum(gap * outer[:-1], FARTHEST * outer[0])
-    return Ordinary(centre, float(outer[wild.argmax() if wild.any() else -1]))
+    ties = (sizes == 0).sum(-1, keepdims=True)  # they say nothing of the spread
+    first = np.maximum(int(BULK * rows), (ties + rows - 1) // 2)
+    last = np.ones(sizes.shape, bool)  # which values have no ordinary one after them
+    last[..., :-1] = sizes[..., 1:] > np.minimum(gap * sizes[..., :-1], FARTHEST * np.take_along_axis(sizes, first, -1))
+    reach = np.take_along_axis(sizes, (last & (np.arange(rows) >= first)).argmax(-1, keepdims=True), -1)
+    return Ordinary(centre, reach) if y.ndim > 1 else Ordinary(centre.item(), reach.item())

@@ -33,6 +33,8 @@ def parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="rebuild a study's reports without sampling")
     report.add_argument("folder")
 
+    commands.add_parser("check", help="check the samplers on this device, and print a report for a bug")
+
     fit = commands.add_parser("fit", help="fit a formula to a data file", allow_abbrev=False)
     fit.add_argument("file", help="CSV, Excel, Stata, Parquet or Arrow")
     fit.add_argument("formula", help='such as "y ~ x + C(g)"')
@@ -69,7 +71,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         from jaxqr.cli import commands
 
         with console.plain_warnings():
-            console.keep_compiled_programs()
             print(getattr(commands, arguments.command)(arguments))
     except KeyboardInterrupt:
         print("\nstopped" + "; the same command resumes" * (arguments.command == "run"), file=sys.stderr)

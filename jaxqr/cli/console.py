@@ -1,16 +1,11 @@
-"""What the command's own process sets up: its streams, its warnings and its cache of compiled programs."""
+"""What the command's own process sets up: its streams and its warnings."""
 
 import contextlib
 import functools
 import io
-import os
-import re
 import sys
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
-
-_CACHE_TROUBLE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([\w.-]+)'")
 
 
 def print_any_text() -> None:
@@ -21,15 +16,6 @@ def print_any_text() -> None:
             stream.reconfigure(
                 encoding="utf-8" if unchosen else None, errors="surrogateescape" if unchosen else "backslashreplace"
             )
-
-
-def keep_compiled_programs() -> None:
-    """Use JAX's persistent cache, so that a second run starts sooner. JAX's own settings come first."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(_cache()))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @contextlib.contextmanager
@@ -43,16 +29,6 @@ def plain_warnings() -> Iterator[None]:
 
 
 def _show(shown: set[str], message: Warning | str, *_: object, **__: object) -> None:
-    if not (trouble := _CACHE_TROUBLE.match(text := str(message))):
-        if text not in shown:
-            print(f"warning: {text}", file=sys.stderr)
-        shown.add(text)
-    elif trouble[1] == "reading":  # JAX compiles again, but never replaces an entry that exists
-        with contextlib.suppress(OSError):
-            for entry in _cache().glob(f"{trouble[2]}-*-cache"):
-                entry.unlink()
-
-
-def _cache() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get("JAX_COMPILATION_CACHE_DIR") or home / "jaxqr")
+    if str(message) not in shown:
+        print(f"warning: {message}", file=sys.stderr)
+    shown.add(str(message))

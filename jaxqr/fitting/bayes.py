@@ -1,11 +1,13 @@
 """`fit`: Bayesian quantile regression from a formula."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxqr import checks, runner
+from jaxqr.core.axes import Draws
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
 from jaxqr.fitting import convergence, doubts, inputs, pairing
@@ -86,11 +88,9 @@ def fit(
     if prior is None and design.basis.defect:
         raise ValueError(f"{design.basis.defect}: remove terms, or use a shrinkage prior such as priors.Lasso()")
 
-    plans = build(settings, [dataset] * len(settings.levels), settings.levels.tolist())
-    _refuse_unsettled(design, plans)
-    with runner.progress(settings.warmup + settings.draws * (settings.thin or 1), "sweep", progress) as bar:
-        running = Chains(plans, settings.chains, lanes.fit_width(plans), settings, bar.update)
-        found, diagnostics, thin = convergence.run_until_converged(running, design, settings)
+    cost = lanes.fit_cost(len(design.X), len(design.terms), len(settings.levels), settings.chains, settings.sweeps)
+    sample = functools.partial(_sampled, design, dataset, settings, progress)
+    plans, found, diagnostics, thin = runner.on_suited_device(cost, sample)
     if paired := len(plans) > 1 and spec.stated_scale is None:
         found = pairing.across_levels(found, dataset, settings, plans)
     chosen = [_chosen(plan, dataset) for plan in plans]
@@ -103,6 +103,16 @@ def fit(
         checks.warn(message)
     doubts.about_prior(design, dataset, settings, calibrated)
     return result
+
+
+def _sampled(
+    design: Design, dataset: Dataset, settings: Settings, progress: bool | None
+) -> tuple[list[Plan], Draws, convergence.Diagnostics, int]:
+    plans = build(settings, [dataset] * len(settings.levels), settings.levels.tolist())
+    _refuse_unsettled(design, plans)
+    with runner.progress(settings.sweeps, "sweep", progress) as bar:
+        running = Chains(plans, settings.chains, lanes.fit_width(plans), settings, bar.update)
+        return plans, *convergence.run_until_converged(running, design, settings)
 
 
 def _chosen(plan: Plan, dataset: Dataset) -> Chosen:

@@ -100,6 +100,5 @@ class Chains:
 def _placed(models: list[Model]) -> list[Model]:
     """Large arrays go to the device once, however many models share them."""
     large = {id(leaf): leaf for leaf in jax.tree.leaves(models) if leaf.size > LARGE}
-    with jax.enable_x64(True):
-        placed = jax.device_put(large)
+    placed = runner.placed(large)
     return list(jax.tree.map(lambda leaf: placed.get(id(leaf), leaf), models))

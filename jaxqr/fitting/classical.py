@@ -181,9 +181,7 @@ class RqFit(Fitted):
         else:
             densities = map(errors.iid_density, residuals, self.levels, [X.shape[1]] * len(self.levels))
         found = [errors.sandwich(X, self._weights, *pair, matrix) for pair in zip(densities, self.levels, strict=True)]
-        if any(covariance is None for covariance in found):
-            return None
-        return np.sqrt(np.diagonal(np.array(found), axis1=1, axis2=2))
+        return None if np.isnan(found).any() else np.array(found)
 
     def _bootstrap(self, replicates: int, tame: bool) -> np.ndarray:
         cluster = self.design.index("cluster")

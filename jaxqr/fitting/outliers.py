@@ -7,7 +7,7 @@ import numpy as np
 from jaxqr.checks import listed, warn
 from jaxqr.classical.wild import ordinary_range
 from jaxqr.data.design import Design
-from jaxqr.plan.algebra import squared_lengths
+from jaxqr.plan.algebra import row_variances
 from jaxqr.plan.calibrate import Calibrated
 from jaxqr.plan.dataset import Dataset
 
@@ -72,7 +72,7 @@ def in_predictors(design: Design) -> None:
 def _plausible(dataset: Dataset, found: Calibrated) -> np.ndarray:
     """The lower and upper limits of each row's fitted value, by the pilot."""
     X = dataset.basis.white.X
-    sd = np.sqrt(squared_lengths(X @ found.root)) if len(found.root) == X.shape[1] else 0
+    sd = np.sqrt(row_variances(X, found.root)) if len(found.root) == X.shape[1] else 0
     return np.asarray(
         dataset.units.centre + dataset.units.size * (X @ found.centre + np.outer([-1, 1], PLAUSIBLE * sd))
     )

@@ -20,6 +20,11 @@ class Settings(Spec):
     thin: int | None
     seed: int
 
+    @property
+    def sweeps(self) -> int:
+        """Of a chain that converges at once."""
+        return self.warmup + self.draws * (self.thin or 1)
+
 
 class Chosen(NamedTuple):
     """What the builder chose from the data at one level."""

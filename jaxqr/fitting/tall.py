@@ -29,7 +29,7 @@ def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray) ->
     rough = min(tau[0], 1 - tau[0]) < OUTER and locate.from_sample(problems)
     pilot = rough or locate.locate(problems, locate.ROUGH)
     centre, root = pilot.centre[0], pilot.root[0]
-    margins = np.where(base > 0, screen.margins(problems.outcome, y, X @ centre, X @ root), np.inf)
+    margins = np.where(base > 0, screen.margins(problems.outcome, y, X @ centre, X, root), np.inf)
     return near(X, y, tau, weights, centre, margins, int(3 * X.size**0.5))[:, 0]
 
 

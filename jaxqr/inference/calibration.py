@@ -5,17 +5,60 @@ variance of the loss's gradient between them, they give a sandwich (Yang, Wang a
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import stdtrit
 
+from jaxqr.core.axes import Numeric, PerColumn, PerProblem, PerRow, Squares
 from jaxqr.inference.coupling import bridge
 from jaxqr.plan.absorb import Latent, absorb
-from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.algebra import gram, total
+from jaxqr.plan.dataset import Dataset, stacked
+from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.problems import Problems
 
 FEWEST_FREEDOM = 4  # fewer would widen intervals that are already as wide as the posterior's
+
+
+class Calibrations:
+    """A batch of problems, in the data's units, each with its posterior covariance, fitted values and other `means`."""
+
+    def __init__(
+        self, problems: Problems, dependence: Dependence, posterior: Squares, mu: PerRow, means: Mapping[str, PerColumn]
+    ) -> None:
+        self.problems, self.dependence, self.posterior = problems, dependence, posterior
+        outcome, tau, self.sigma = problems.outcome, problems.tau, means["sigma"][:, None]
+        self.weights, self.slopes = problems.weights * outcome.informative(mu), outcome.slope(problems.y, mu, tau)
+
+        # Each term absorbs a share of its labels' mean x, and its prior adds that share's variance.
+        names = [term.name for term in problems.terms]
+        latent = [Latent(means[f"{name}_effect"], means[f"{name}_sd"][:, None] ** 2) for name in names]
+        rest = absorb(problems, latent, problems.weights * tau * (1 - tau) / self.sigma**2, 0 * mu)
+        pooled = [term.response / one.variance[..., None] ** 0.5 for term, one in zip(rest.terms, latent, strict=True)]
+        self.X, self.pooled = rest.X, np.hstack([posterior[:, :0], *pooled])
+
+    @functools.cached_property
+    def covariances(self) -> list[Squares]:
+        """The posterior's, and the sandwiches for observed and for expected gradients."""
+        X, tau, observed = self.X, self.problems.tau, gram(self.X, (self.weights * self.slopes) ** 2)
+        meats = [self.dependence.variance(X, self.weights, self.slopes, observed)]
+        if self.problems.outcome.known_scale is None:
+            meats.append((tau * (1 - tau))[..., None] * gram(X, self.weights**2))
+        meats = [meat / self.sigma[..., None] ** 2 + self.pooled.mT @ self.pooled for meat in meats]
+        return [self.posterior, *(self.posterior @ meat @ self.posterior for meat in meats)]
+
+    def se(self, rows: np.ndarray) -> PerColumn:
+        """Standard errors of rows @ β: the largest that any of the covariances gives."""
+        variances = [np.einsum("kip,ip->ki", rows @ matrix, rows) for matrix in self.covariances]
+        return np.sqrt(np.max(variances, 0).clip(0))
+
+    @property
+    def freedom(self) -> PerProblem:
+        """Degrees of freedom: the curvature is learnt from the rows near and beyond the quantile."""
+        rows, tau = total(self.weights) ** 2 / total(self.weights**2).clip(np.finfo(float).tiny), self.problems.tau
+        labels = min((term.count - 1 for term in self.problems.terms if term.count > 1), default=np.inf)
+        return np.minimum(np.maximum(rows * tau * (1 - tau), FEWEST_FREEDOM), labels)
 
 
 class Calibration:
@@ -27,41 +70,34 @@ class Calibration:
         self.dataset, self.tau, self.sigma = dataset, tau, float(means["sigma"])
         centred = draws - draws.mean(0)
         self.posterior = centred.T @ centred / (len(draws) - 1)
-        mu = dataset.fitted(means)
-        weights = np.ones(len(mu)) if dataset.weights is None else dataset.weights
-        self.weights, self.slopes = weights * dataset.outcome.informative(mu), dataset.outcome.slope(dataset.y, mu, tau)
+        problems, alone = as_posed([dataset], [tau])._replace(X=X[None]), {k: np.array([v]) for k, v in means.items()}
+        self._batch = batch = Calibrations(
+            problems, dataset.dependence, self.posterior[None], dataset.fitted(means)[None], alone
+        )
+        self.X, self.weights, self.slopes, self.pooled = batch.X[0], batch.weights[0], batch.slopes[0], batch.pooled[0]
+        self.freedom = float(batch.freedom.item())
 
-        # Each term absorbs a share of its labels' mean x, and its prior adds that share's variance.
-        problems = Problems(X[None], dataset.y, weights, tau, dataset.outcome, terms=tuple(dataset.terms))
-        names = [term.name for term in dataset.terms]
-        latent = [Latent(means[f"{name}_effect"][None], np.full((1, 1), means[f"{name}_sd"] ** 2)) for name in names]
-        rest = absorb(problems, latent, weights[None] * tau * (1 - tau) / self.sigma**2, 0 * mu[None])
-        self.X = rest.X[0]
-        pooled = [term.response[0] / one.variance**0.5 for term, one in zip(rest.terms, latent, strict=True)]
-        self.pooled = np.vstack([self.X[:0], *pooled])
-
-    @functools.cached_property
+    @property
     def covariances(self) -> list[np.ndarray]:
-        """The posterior's, and the sandwiches for observed and for expected gradients."""
-        gradients = self.X * self.weights[:, None]
-        meats = [(gradients.T * self.slopes**2) @ gradients]
-        if dependence := self.dataset.dependence:
-            meats = list(dependence.variance(self.X[None], self.weights[None], self.slopes[None], meats[0][None]))
-        if self.dataset.outcome.known_scale is None:
-            meats.append(self.tau * (1 - self.tau) * (gradients.T @ gradients))
-        meats = [meat / self.sigma**2 + self.pooled.T @ self.pooled for meat in meats]
-        return [self.posterior, *(self.posterior @ meat @ self.posterior for meat in meats)]
+        """As in `Calibrations`."""
+        return [matrix[0] for matrix in self._batch.covariances]
 
     def se(self, rows: np.ndarray) -> np.ndarray:
-        """Standard errors of rows @ β: the largest that any of the covariances gives."""
-        return np.sqrt(np.max([np.einsum("ip,ip->i", rows @ matrix, rows) for matrix in self.covariances], 0).clip(0))
+        """As in `Calibrations`."""
+        return np.asarray(self._batch.se(rows)[0])
 
-    @functools.cached_property
-    def freedom(self) -> float:
-        """Degrees of freedom: the curvature is learnt from the rows near and beyond the quantile."""
-        rows = self.weights.sum() ** 2 / max((self.weights**2).sum(), np.finfo(float).tiny)
-        labels = [term.count - 1 for term in self.dataset.terms if term.count > 1]
-        return float(min([max(rows * self.tau * (1 - self.tau), FEWEST_FREEDOM), *labels]))
+
+def as_posed(datasets: Sequence[Dataset], levels: Sequence[float]) -> Problems:
+    """Each data set at its level, in the data's own units."""
+    ones = np.ones(len(datasets[0].y))
+    return stacked(
+        [
+            Problems(
+                one.basis.X, one.y, ones if one.weights is None else one.weights, tau, one.outcome, one.offset
+            )._replace(terms=tuple(term.replace(scale=None) for term in one.terms), jitter=None)
+            for one, tau in zip(datasets, levels, strict=True)
+        ]
+    )
 
 
 def correlation(first: Calibration, second: Calibration, row: np.ndarray, other: np.ndarray) -> float:
@@ -84,9 +120,9 @@ def interval(estimate: np.ndarray, se: np.ndarray, freedom: float | np.ndarray, 
     return estimate + np.multiply.outer([-1, 1], stdtrit(freedom, (1 + level) / 2) * se)
 
 
-def credible(draws: np.ndarray, level: float) -> np.ndarray:
+def credible(draws: Numeric, level: float) -> Numeric:
     """The equal-tailed limits of the draws, which are the first axis."""
-    ordered = np.sort(np.ascontiguousarray(draws.T))
+    ordered = draws.__array_namespace__().sort(draws.T.copy(), stable=False)  # along rows in memory, which is quickest
     place = (1 + np.array([-level, level])) / 2 * (len(draws) - 1)
     below = np.minimum(place.astype(int), len(draws) - 2)
     return (ordered[..., below] + (place - below) * (ordered[..., below + 1] - ordered[..., below])).T

@@ -1,34 +1,71 @@
 """Small linear algebra on a batch of problems."""
 
+import functools
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxqr.classical.wild import BULK
 from jaxqr.core.axes import Designs, Numeric, PerColumn, PerProblem, PerRow, Squares
+from jaxqr.plan.offload import offloaded
 
+BLOCK, FEWEST_IN_BLOCK = 2**17, 1024  # values that stay in cache, and rows that a matrix product needs for its speed
 MANY_ROWS = 4000  # from which it pays to skip those of no weight
 BULK_TO_MEDIAN = 3.0  # the most that the bulk of sizes can reach unless half are tied: it is 2 for Cauchy's law
 LEAST_RATIO = 1e-14  # below it an eigenvalue is rounding error
 
 
+@offloaded
 def times(X: Designs, beta: PerColumn) -> PerRow:
     """Xβ."""
     return (X @ beta[..., None])[..., 0]
 
 
+@offloaded
 def transposed(X: Designs, values: PerRow) -> PerColumn:
     """X'v."""
     return (values[..., None, :] @ X)[..., 0, :]
 
 
+@offloaded
 def gram(X: Designs, weights: PerRow) -> Squares:
     """X' diag(weights) X."""
-    if isinstance(weights, np.ndarray) and weights.shape[-1] > MANY_ROWS and X.ndim == weights.ndim + 1 == 3:
-        some = np.flatnonzero((weights > 0).any(0))
-        X, weights = (X.take(some, 1), weights[:, some]) if 2 * len(some) < weights.shape[-1] else (X, weights)
-    scaled = X * weights[..., None] ** 0.5
-    return scaled.mT @ scaled
+    blocks: Sequence[slice | np.ndarray] = _blocks(X) if weights.shape[-1] > 1 else [slice(None)]
+    if isinstance(weights, np.ndarray) and weights.shape[-1] > MANY_ROWS:
+        some = np.flatnonzero((weights > 0).reshape(-1, weights.shape[-1]).any(0))
+        if 2 * len(some) < weights.shape[-1]:
+            blocks = np.array_split(some, 1 + len(blocks) * len(some) // weights.shape[-1])
+    scaled = (X[..., rows, :] * weights[..., rows, None] ** 0.5 for rows in blocks)
+    return functools.reduce(operator.add, (block.mT @ block for block in scaled))
+
+
+@offloaded
+def row_variances(X: Designs, root: Squares) -> PerRow:
+    """Each row's x'RR'x."""
+    parts = [squared_lengths(X[..., rows, :] @ root) for rows in _blocks(X)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
+
+
+@offloaded
+def fourth_powers(X: Designs, directions: Squares, weights: PerRow) -> PerColumn:
+    """Σ weight·(x'd)⁴ for each direction d."""
+    return sum(transposed(((X[..., rows, :] @ directions) ** 2) ** 2, weights[..., rows]) for rows in _blocks(X))
+
+
+@offloaded
+def column_squares(X: Designs) -> PerColumn:
+    """Each column's sum of squares."""
+    return X.__array_namespace__().einsum("...np,...np->...p", X, X)
+
+
+def _blocks(X: Designs) -> list[slice]:
+    """Rows that the host takes together, so that no copy of a large X is made. A compiled program takes them all."""
+    if not isinstance(X, np.ndarray) or X.size <= BLOCK:
+        return [slice(None)]
+    size = max(FEWEST_IN_BLOCK, BLOCK * X.shape[-2] // X.size)
+    return [slice(first, first + size) for first in range(0, X.shape[-2], size)]
 
 
 def squared_lengths(X: Designs) -> PerRow:

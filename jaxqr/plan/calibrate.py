@@ -1,10 +1,11 @@
 """What the data alone say about each problem: its pilot, its learning rate and its sandwich."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from jaxqr import runner
 from jaxqr.outcomes import Count, Survival
 from jaxqr.plan import counts, rate, subset, survival
 from jaxqr.plan.algebra import times, total
@@ -13,10 +14,13 @@ from jaxqr.plan.convex import made_convex
 from jaxqr.plan.dataset import Dataset, stacked
 from jaxqr.plan.fence import fenced_pilot, within_reach
 from jaxqr.plan.locate import locate
+from jaxqr.plan.offload import on_device
 from jaxqr.plan.problems import Problems
 from jaxqr.plan.sandwich import sandwich
 from jaxqr.priors import Normal
 
+T = TypeVar("T")
+THREADED = 2**16  # values of X, from which NumPy spends most of its time where other threads can run
 SPARE_ROWS, SPARE_SHARE = 5, 0.5  # beyond the columns, and as a share of them, for the full fit to show the noise
 CAUTION = 1.5  # over the spare rows, is added to one rate: σ* is noisy, and a low one makes a prior keep zero slopes
 TILE = 2**15  # values of X at once: small problems share the cost of NumPy's calls, and stay in cache
@@ -64,7 +68,15 @@ def calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: bool
         distinct = list(dict.fromkeys(datasets))
         for part in (distinct[some] for some in tiles(distinct)):
             histories.update(zip(part, survival.histories(_posed(part, [0.5] * len(part), select)[0]), strict=True))
-    return [one for some in tiles(datasets) for one in _calibrate(datasets[some], levels[some], select, histories)]
+    return in_tiles(lambda some: _calibrate(datasets[some], levels[some], select, histories), datasets)
+
+
+def in_tiles(function: Callable[[slice], list[T]], datasets: Sequence[Dataset]) -> list[T]:
+    """The function's results for each of the `tiles`, joined. A large data set's levels each take a core."""
+    if datasets[0].basis.X.size < THREADED or datasets[0] is not datasets[-1]:
+        return [one for some in tiles(datasets) for one in function(some)]
+    with on_device(datasets[0].problem.X):
+        return [one for part in runner.each_in_numpy(function, tiles(datasets)) for one in part]
 
 
 def tiles(datasets: Sequence[Dataset]) -> list[slice]:

@@ -9,7 +9,16 @@ import numpy as np
 
 from jaxqr.core.axes import Designs, PerColumn, PerProblem, PerRow, Squares
 from jaxqr.plan import rate
-from jaxqr.plan.algebra import beyond_noise, compare, covariance_root, gram, squared_lengths, total, typical_size
+from jaxqr.plan.algebra import (
+    beyond_noise,
+    compare,
+    covariance_root,
+    fourth_powers,
+    gram,
+    row_variances,
+    total,
+    typical_size,
+)
 from jaxqr.plan.problems import Problems
 
 WIDE_BAND = 1.2  # times the share beyond the quantile: rows' densities are compared over a wider band than σ*'s
@@ -39,7 +48,7 @@ class Moments:
         self.unweighted = (problems.weights == 1).all()
         self.even = gram(X, problems.weights) + self.ridge
         self.root = covariance_root(self.even)
-        self.leverage = squared_lengths(X @ self.root) + TINY
+        self.leverage = row_variances(X, self.root) + TINY
         self.fourth = gram(X, problems.weights**2 * self.leverage)  # it sets the noise of a weighted X'X
 
     def curvature(self, mu: PerRow, drawn: PerRow, density: PerProblem) -> Curvature:
@@ -85,19 +94,17 @@ class Moments:
             matrix = versus.matrix(ratios := versus.ratios**trusted)
             if not number and abs(np.log(ratios)).max() < SETTLED / 2:
                 return Curvature(matrix, start.cautious + matrix - start.matrix, relative)
-            found = np.sqrt(
-                self.leverage / (squared_lengths(X @ np.linalg.solve(matrix, self.even @ self.root)) + TINY)
-            )
+            found = np.sqrt(self.leverage / (row_variances(X, np.linalg.solve(matrix, self.even @ self.root)) + TINY))
             if not (moving := (abs(np.log(found / relative)) > SETTLED).any(-1, keepdims=True)).any():
                 break
             relative = np.where(moving, found, relative)
-        own = (((X @ versus.duals) ** 2 * (weights * start.relative)[..., None]) ** 2).sum(-2)
+        own = fourth_powers(X, versus.duals, (weights * start.relative) ** 2)
         return Curvature(matrix, versus.matrix(ratios / (1 + trusted * np.minimum(STUDENT * noise * own, 1))), found)
 
 
 def leverages(X: Designs, weights: PerRow) -> PerRow:
     """Each row's x'(X'WX)⁻¹x, which is huge where the weighted rows say nothing."""
-    return squared_lengths(X @ covariance_root(gram(X, weights) + RIDGE * np.eye(X.shape[-1])))
+    return row_variances(X, covariance_root(gram(X, weights) + RIDGE * np.eye(X.shape[-1])))
 
 
 def _along(matrix: Squares, directions: Squares) -> PerColumn:

@@ -12,9 +12,13 @@ from jaxqr.core.products import MATMUL
 from jaxqr.kernels.model import Model, Screen
 from jaxqr.plan import screen
 from jaxqr.plan.build import Plan
+from jaxqr.plan.calibrate import THREADED
+from jaxqr.plan.offload import LARGE, identity, on_device
 
 APART = 4000  # values of X from which a CPU runs even Gibbs steps problem by problem
 PADDED_FROM = 2  # rows a column. With fewer, the Gibbs step's cost grows faster than the rows
+PILOT_SECONDS, SWEEP_SECONDS = 1e-7, 5e-10  # on a core, for each value of X, and of the rows that a sweep reads
+LAUNCH_STEPS = 3  # a trajectory launches as many kernels as so many Gibbs sweeps
 DATA = "X", "y", "weights", "offset"
 
 
@@ -25,10 +29,19 @@ class Batch(NamedTuple):
     start: ColumnLanes | None
 
 
+def fit_cost(rows: int, columns: int, problems: int, chains: int, sweeps: int) -> runner.Cost:
+    """Of the pilots and the marginal moves, roughly."""
+    near = min(rows, (columns**0.5 + screen.SAFE_SDS) * (rows * columns) ** 0.5)
+    seconds = problems * columns * (rows * PILOT_SECONDS + sweeps * chains * near * SWEEP_SECONDS)
+    return runner.Cost(seconds, sweeps * LAUNCH_STEPS, parts=problems)
+
+
 def fit_width(plans: Sequence[Plan]) -> int:
     """Levels in one batch. On a CPU, costly ones run apart: each takes only the steps it needs, on its own core."""
     model = plans[0].model
-    return 1 if runner.on_cpu() and (model.pilot is not None or model.X.size >= APART) else len(plans)
+    if runner.on_cpu():
+        return 1 if model.pilot is not None or model.X.size >= APART else len(plans)
+    return 1 if model.X.size >= LARGE and model.X is not plans[-1].model.X else len(plans)  # each chain would copy X
 
 
 def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals: np.ndarray) -> list[Batch]:
@@ -42,7 +55,7 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
             return views.setdefault(id(leaves[0]), leaves[0][..., None])
         return np.stack(leaves, -1).repeat(copies, -1)
 
-    made: list[Batch] = []
+    made, all_screens = list[Batch](), _screens(models, kept)
     for first in range(0, len(models), width):
         some, starts = models[first : first + width], [plan.start for plan in plans[first : first + width]]
         model = _laned([one.replace(**dict.fromkeys(DATA), terms=()) for one in some], copies)
@@ -57,8 +70,8 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
         ]
         model = model.replace(terms=tuple(terms), adapt=np.array([float(warmup)]))
         if model.pilot is not None:
-            screens = [screen.screen(one, kept) for one in some]
-            near = jax.tree.map(lambda *problems: np.array(problems), *(one[:2] for one in screens))
+            screens = all_screens[first : first + width]
+            near = jax.tree.map(_stacked, *(one[:2] for one in screens))
             if made and len(model.X) == kept and model.X is made[0].model.X:  # all keep every row, so one copy does
                 near = [
                     new._replace(X=old.X) for new, old in zip(near, (made[0].model.screen or near)[:2], strict=True)
@@ -69,6 +82,19 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
     return made
 
 
+def _screens(models: list[Model], kept: int) -> list[Screen]:
+    if models[0].pilot is None:
+        return []
+    if models[0].X.size < THREADED:
+        return [screen.screen(one, kept) for one in models]
+    with on_device(models[0].X):
+        return runner.each_in_numpy(lambda one: screen.screen(one, kept), models)
+
+
+def _stacked(*problems: np.ndarray) -> np.ndarray:
+    return problems[0][None] if len(problems) == 1 else np.array(problems)
+
+
 def _padded(models: list[Model]) -> list[Model]:
     """With weightless rows added, so that nearby sizes share a compiled program."""
     first, (rows, columns) = models[0], models[0].X.shape
@@ -77,9 +103,9 @@ def _padded(models: list[Model]) -> list[Model]:
     ones, done = np.ones(rows), {}
 
     def padded(values: np.ndarray | None) -> np.ndarray | None:
-        if id(values) not in done:
-            done[id(values)] = runner.padded(values)
-        return done[id(values)]
+        if (key := None if values is None else identity(values)) not in done:
+            done[key] = runner.padded(values)
+        return done[key]
 
     models = [model if model.weights is not None else model.replace(weights=ones) for model in models]
     return [model.replace(**{name: padded(getattr(model, name)) for name in DATA}) for model in models]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxqr.core.axes import Numeric
+from jaxqr.plan.offload import on_device
 from jaxqr.plan.pilot import Estimate, Guess, approximate
 from jaxqr.plan.problems import Problems
 
@@ -13,7 +14,8 @@ ROUGH = 10.0  # the slack in the tolerances of a pilot that is only a start
 
 def locate(problems: Problems, slack: float = 1.0) -> Estimate:
     """The settled pilot."""
-    return approximate(problems, from_sample(problems), slack)
+    with on_device(problems.X):
+        return approximate(problems, from_sample(problems), slack)
 
 
 def from_sample(problems: Problems) -> Guess | None:

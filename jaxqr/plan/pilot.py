@@ -14,7 +14,16 @@ from jax import lax
 from jaxqr.core.axes import PerColumn, PerProblem, PerRow, Squares
 from jaxqr.plan import rate
 from jaxqr.plan.absorb import Latent, absorb
-from jaxqr.plan.algebra import covariance_root, gram, squared_lengths, times, total, transposed, typical_size
+from jaxqr.plan.algebra import (
+    column_squares,
+    covariance_root,
+    gram,
+    row_variances,
+    times,
+    total,
+    transposed,
+    typical_size,
+)
 from jaxqr.plan.problems import Problems
 
 MOST_ROUNDS = 400  # crossing fifteen orders of magnitude and back takes about 150
@@ -103,7 +112,7 @@ class _Newton:
         self.xp = xp = X.__array_namespace__()
         self.limits, self.identity = np.finfo(X.dtype), xp.eye(X.shape[-1], dtype=X.dtype)
         self.rows = total(problems.weights > 0).astype(X.dtype)
-        squares = xp.einsum("...np,...np->...p", X, X) / self.rows
+        squares = column_squares(X) / self.rows
         self.squares = xp.where(squares > 0, squares, 1)
         if problems.scale is None:
             self.band, self.temperature = rate.band(problems), rate.temperature(problems)
@@ -113,7 +122,7 @@ class _Newton:
         problems, xp = self.problems, self.xp
         tau = problems.outcome.first_level(problems.y, problems.tau) if guess is None else problems.tau
         centre, root, sigma, blur = guess or self._least_squares(tau)
-        variance = squared_lengths(problems.X @ root) + self._rounding(centre) ** 2
+        variance = row_variances(problems.X, root) + self._rounding(centre) ** 2
         blur = blur * xp.sqrt(variance) if guess else xp.maximum(blur, 0 * variance)
         bend = problems.outcome.smoothed(problems.y, problems.fitted(centre), tau, xp.sqrt(variance + blur**2))[1]
         noise = self._noise(sigma, tau)
@@ -141,7 +150,7 @@ class _Newton:
         hessian = gram(rest.X, bend / sigma) + rest.between
         mean, precision = self._prior(at.weak_sd)
         root = covariance_root(self._ridged(hessian, precision))
-        variance = squared_lengths(rest.X @ root) + rest.variance + rounding**2
+        variance = row_variances(rest.X, root) + rest.variance + rounding**2
 
         whitened = transposed(root, transposed(problems.X, rest.slopes) + precision * (at.centre - mean))
         step = times(root, whitened)

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from jaxqr.core.products import VECTOR
 from jaxqr.kernels.model import Model, Rows, Screen
 from jaxqr.outcomes import Continuous
-from jaxqr.plan.algebra import squared_lengths
+from jaxqr.plan.algebra import row_variances, times, transposed
 
 FEW = 2500  # values of X that cost less than a screen's guard
 SAFE_SDS = 4.5  # beyond √p: the radius that a normal draw almost never passes
@@ -19,9 +19,9 @@ FLOAT32_SDS = 1e4  # fitted values within so many pilot sds of zero are rounded 
 TINY = 1e-100  # keeps margins and their ratios finite
 
 
-def margins(outcome: Continuous, y: np.ndarray, mu: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """The pilot sds that β must move before each row's loss bends. `spread` is X times the pilot's root."""
-    return (outcome.margin(y, mu) / (np.sqrt(squared_lengths(spread)) + TINY)).clip(TINY, 1 / TINY)
+def margins(outcome: Continuous, y: np.ndarray, mu: np.ndarray, X: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """The pilot sds that β must move before each row's loss bends. `root` is that of the pilot's covariance."""
+    return (outcome.margin(y, mu) / (np.sqrt(row_variances(X, root)) + TINY)).clip(TINY, 1 / TINY)
 
 
 def size(model: Model, levels: Sequence[float]) -> int:
@@ -45,22 +45,22 @@ def screen(model: Model, kept: int) -> Screen:
     """For a model without lanes, whose rows are a multiple of `VECTOR`."""
     X, y, weights, pilot = model.X, model.y, model.weights, model.pilot
     assert pilot is not None and weights is not None
-    mu = X @ pilot.centre + (0 if model.offset is None else model.offset)
+    mu = times(X, pilot.centre) + (0 if model.offset is None else model.offset)
 
     def rows(some: np.ndarray | slice, dtype: type) -> Rows:
         exact = float if model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
-        return Rows(X[some].T.astype(dtype), *np.array([y[some], mu[some], weights[some]], exact)[:, None])
+        return Rows(X[some].T.astype(dtype, order="C"), *np.array([y[some], mu[some], weights[some]], exact)[:, None])
 
     if kept == len(y):
         zero = 0 * pilot.centre
         return Screen(rows(slice(None), np.float64), rows(slice(None), np.float32), 0.0, zero, zero, None, None)
     likely = _whole_vectors(kept * LIKELY_SDS / (X.shape[1] ** 0.5 + SAFE_SDS))
-    safety = np.where(weights > 0, margins(model.outcome, y, mu, X @ pilot.root), 1 / TINY)
+    safety = np.where(weights > 0, margins(model.outcome, y, mu, X, pilot.root), 1 / TINY)
     order = np.argpartition(safety, [likely, kept])
     near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
     losses, slopes = weights * model.outcome.loss(y, mu, model.tau), weights * model.outcome.slope(y, mu, model.tau)
     slopes[nearest] = 0
-    pull = slopes @ X
+    pull = transposed(X, slopes)
     losses[near] = slopes[near] = 0
     inner, outer = safety[order[[likely, kept]]]
     whiten = np.linalg.inv(pilot.root) / outer
@@ -68,7 +68,7 @@ def screen(model: Model, kept: int) -> Screen:
         near=rows(near, np.float64),
         nearest=rows(nearest, np.float32),
         constant=losses.sum(),
-        linear=slopes @ X,
+        linear=transposed(X, slopes),
         pull=pull,
         metric=whiten.T @ whiten,
         core=min(1.0, CORE * X.shape[1] * (inner / outer) ** 2),

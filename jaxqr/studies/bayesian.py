@@ -3,21 +3,22 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxqr import checks, priors, runner
-from jaxqr.core.axes import ColumnLanes, Numeric, Seeds
+from jaxqr.core.axes import ColumnLanes, Numeric, PerColumn, Seeds, Squares
 from jaxqr.core.products import times
 from jaxqr.core.pytree import one_lane
 from jaxqr.inference import calibration
-from jaxqr.inference.calibration import Calibration
 from jaxqr.kernels.model import Model
 from jaxqr.kernels.summary import Summary, summarise
 from jaxqr.plan import lanes, screen
 from jaxqr.plan.build import Restore, as_given, build
 from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.problems import Problems
 from jaxqr.plan.route import routed
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.spec import Spec
@@ -27,7 +28,7 @@ from jaxqr.terms import RandomIntercept, Term
 MOST_SKIPPED = 0.5  # of a chain's sweeps, beyond which it has failed
 
 
-@functools.partial(runner.program, one_core=True, static_argnames=("warmup", "draws", "moves"))
+@functools.partial(runner.program, one_core=True)
 def chains(
     model: Model, seed: Seeds, start: ColumnLanes, restore: Restore | None, *, warmup: int, draws: int, moves: str
 ) -> Summary:
@@ -37,6 +38,27 @@ def chains(
         return beta if restore is None else restore.origin + times(restore.matrix, beta)
 
     return summarise(routed(model, moves), seed, warmup, draws, start, view)
+
+
+def _of_kept(kept: Numeric) -> tuple[Numeric, Squares, PerColumn]:
+    """Each lane's limits, covariance and shares of draws that are not zero, lanes first. It needs only NumPy's API."""
+    xp = kept.__array_namespace__()
+    centred = kept.T.astype(float)
+    centred -= centred.mean(-1, keepdims=True)
+    limits = xp.moveaxis(calibration.credible(kept, LEVEL), -1, 1).astype(float)
+    return limits, centred @ centred.mT / (len(kept) - 1), (kept != 0).mean(0).T
+
+
+_of_kept_on_a_gpu = runner.program(_of_kept)
+
+
+class Sampled(NamedTuple):
+    """The chains of a tile."""
+
+    summary: Summary  # still on the device
+    size: Numeric  # the unit of its variables other than β
+    sound: Numeric  # which problems could be set up
+    datasets: list[Dataset]  # of every lane, or of one if the lanes differ only in X and y
 
 
 class Bayesian:
@@ -56,40 +78,43 @@ class Bayesian:
 
     def fit(self, tile: Tile) -> Fits:
         """Estimates, intervals and diagnostics."""
-        spec, datasets = self.spec(tile.scenario), tile.datasets(self.options(tile.scenario))
-        found, size, sound = self._sample(tile, spec, datasets)
-        mean, sd, mcse, kept, r_hat, skipped, others = jax.tree.map(
-            lambda a: np.moveaxis(a, -1, 0).astype(float), found
+        spec = self.spec(tile.scenario)
+        found, size, sound, datasets = self._sample(tile, spec)
+        kept = np.asarray(found.kept) if runner.on_cpu() else found.kept  # NumPy sorts faster than XLA does on a CPU
+        raw, posterior, nonzero = _of_kept(kept) if runner.on_cpu() else runner.call(_of_kept_on_a_gpu, kept)
+        mean, sd, mcse, trace, r_hat, skipped, others = jax.tree.map(
+            lambda a: np.moveaxis(np.asarray(a, float), -1, 0), found._replace(kept=kept[..., : tile.traced])
         )
         means = {name: (values.T * size).T for name, values in others.items()}
-        raw = np.moveaxis(calibration.credible(found.kept, LEVEL), -1, 1).astype(float)
         se, limits = sd, raw
         if spec.stated_scale is not None:
-            se, freedom, identity = np.empty_like(mean), np.empty((len(mean), 1)), np.eye(mean.shape[1])
-            for i, (dataset, tau) in enumerate(zip(datasets, tile.tau, strict=True)):
-                own = {name: values[i] for name, values in means.items()} | {"beta": mean[i]}
-                one = Calibration(dataset, dataset.basis.X, tau, kept[i], own)
-                se[i], freedom[i] = one.se(identity), one.freedom
-            limits = calibration.hull(raw, calibration.interval(mean, se, freedom, LEVEL))
+            problems = self._problems(tile, datasets)
+            mu = problems.fitted(mean, tuple(means[f"{term.name}_effect"] for term in spec.terms))
+            sandwiches = calibration.Calibrations(problems, datasets[0].dependence, posterior, mu, means)
+            se = sandwiches.se(np.eye(mean.shape[1]))
+            limits = calibration.hull(raw, calibration.interval(mean, se, sandwiches.freedom, LEVEL))
 
         moving = sd > 0  # a slope that a spike held at zero throughout has no diagnostics
-        fits = {"estimate": mean, "se": se, "lower": limits[0], "upper": limits[1], "chain_mcse": mcse, "trace": kept}
+        fits = {"estimate": mean, "se": se, "lower": limits[0], "upper": limits[1], "chain_mcse": mcse, "trace": trace}
         fits |= {"posterior_lower": raw[0], "posterior_upper": raw[1], "skipped": skipped / (tile.warmup + tile.draws)}
         fits |= {"r_hat": r_hat, "ess": np.where(moving, (sd / mcse) ** 2, tile.draws).min(1)}
         fits["sound"] = sound & (moving | (mean == 0)).all(1) & (fits["skipped"] < MOST_SKIPPED)
         if spec.prior is None:  # `fit` refuses such data
             fits["message"] = np.array([dataset.basis.defect or "" for dataset in datasets])
         if isinstance(self.prior, priors.SpikeAndSlab):
-            fits["selected"] = (kept != 0).mean(1) > 0.5
+            fits["selected"] = nonzero > 0.5
         for term in spec.terms:  # their part of the test rows' quantiles
             tests = [term.columns(tile.table(i, test=True), tile.table(i)) for i in range(len(mean))]
             part = [one.times(effects) for one, effects in zip(tests, means[f"{term.name}_effect"], strict=True)]
             fits["effects"] = fits.get("effects", 0) + np.array(part)
         return fits
 
-    def _sample(self, tile: Tile, spec: Spec, datasets: list[Dataset]) -> tuple[Summary, Numeric, Numeric]:
-        """The chains' summary, the unit of its variables other than β, and which problems could be set up."""
+    def _sample(self, tile: Tile, spec: Spec) -> Sampled:
         raise NotImplementedError
+
+    def _problems(self, tile: Tile, datasets: list[Dataset]) -> Problems:
+        """The lanes' problems, in the data's units."""
+        return calibration.as_posed(datasets, tile.tau.tolist())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +147,8 @@ class Default(Bayesian):
         options |= {"outcome": scenario.outcome, "terms": [*groups, *self.terms]}
         return options | columns | ({"serial": "row"} if self.serial else {})
 
-    def _sample(self, tile: Tile, spec: Spec, datasets: list[Dataset]) -> tuple[Summary, Numeric, Numeric]:
+    def _sample(self, tile: Tile, spec: Spec) -> Sampled:
+        datasets = tile.datasets(self.options(tile.scenario))
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
         normals = np.array([np.random.default_rng(seed).normal(size=(tile.data.X.shape[2], 1)) for seed in tile.seed])
         [(model, start)] = lanes.batches(plans, 1, len(plans), tile.warmup, normals)
@@ -130,7 +156,7 @@ class Default(Bayesian):
         restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
         run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
         settled = np.array([plan.settled for plan in plans])
-        return runner.call(run, model, tile.seed.T, start, restore), restore.size, settled
+        return Sampled(runner.launch(run, model, tile.seed.T, start, restore), restore.size, settled, datasets)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +175,8 @@ class Bayes(Bayesian):
         terms = [RandomIntercept(by="group", scale=1.0)] if scenario.groups else []
         return vars(spec.textbook()) | {"terms": terms, "moves": self.moves}
 
-    def _sample(self, tile: Tile, spec: Spec, datasets: list[Dataset]) -> tuple[Summary, Numeric, Numeric]:
+    def _sample(self, tile: Tile, spec: Spec) -> Sampled:
+        datasets = tile.datasets(self.options(tile.scenario), count=1)
         dtype, (X, y, tau) = tile.precision, tile.lanes_last(tile.precision)
         model = as_given(
             spec, X[..., 0], y[..., 0], tau[0], adapt=tile.warmup, flat_columns=int(tile.scenario.intercept)
@@ -157,7 +184,12 @@ class Bayes(Bayesian):
         terms = tuple(one_lane(term, dtype).replace(index=term.index[:, None]) for term in datasets[0].terms)
         model = one_lane(model, dtype).replace(X=X, y=spec.outcome.linearised(y), tau=tau, terms=terms)
         run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves=spec.moves)
-        return runner.call(run, model, tile.seed.T, None, None, x64=dtype == "float64"), 1.0, True
+        return Sampled(runner.launch(run, model, tile.seed.T, None, None, x64=dtype == "float64"), 1.0, True, datasets)
+
+    def _problems(self, tile: Tile, datasets: list[Dataset]) -> Problems:
+        usable, y = tile.usable[:, None], tile.scenario.outcome.linearised(tile.data.y)
+        X, y = np.where(usable[..., None], tile.data.X, 0), np.where(usable, y, 0)
+        return calibration.as_posed(datasets, [0.5])._replace(X=X, y=y, tau=tile.tau[:, None])
 
 
 @dataclasses.dataclass(frozen=True)

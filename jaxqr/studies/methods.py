@@ -1,6 +1,7 @@
 """The estimators that a study compares. Each fits a tile of data sets, whose first axis is the lane."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from jaxqr import checks, priors, runner
 from jaxqr.classical import batch, errors, least_squares, wild
 from jaxqr.fitting.classical import sandwich_errors
 from jaxqr.inference import calibration
+from jaxqr.plan.algebra import times
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.priors.reciprocal import SAMPLERS
 from jaxqr.studies.bayesian import Bayes, Bayesian, Default, Published
@@ -15,7 +17,7 @@ from jaxqr.studies.estimator import Estimator
 from jaxqr.studies.folder import Json
 from jaxqr.studies.scenario import LEVEL, Fits, Options, Tile
 
-_lasso_path = runner.program(least_squares.cross_validate, static_argnums=2)
+_lasso_path = runner.program(least_squares.cross_validate)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,20 +36,21 @@ class Classical:
             shares = 1.0 * (np.arange(columns) >= first)[:, None]
             beta, sound, _ = runner.call(batch.cross_validate, X, y, tau, np.ones((rows, 1)), shares)
         else:
-            beta, sound, _ = runner.call(_lasso_path, X[:, first:], y, bool(first))
+            beta, sound, _ = runner.call(functools.partial(_lasso_path, intercept=bool(first)), X[:, first:], y)
             if first:  # least squares aims at the mean, so move its intercept to the quantile
                 residuals = y - np.einsum("npl,pl->nl", X[:, 1:], beta)
-                beta = np.vstack([[np.quantile(*pair) for pair in zip(residuals.T, tau, strict=True)], beta])
+                levels, which = np.unique(tau, return_inverse=True)
+                beta = np.vstack([np.quantile(residuals, levels, 0)[which, np.arange(len(tau))], beta])
         return {"estimate": beta.T, "sound": sound, "selected": beta.T != 0}
 
     @staticmethod
     def _with_intervals(tile: Tile, beta: np.ndarray, sound: np.ndarray) -> Fits:
         se = np.full(beta.T.shape, np.nan)
-        for i, (X, y, tau) in enumerate(zip(tile.data.X, tile.data.y, tile.tau, strict=True)):
-            if sound[i]:
-                density = errors.kernel_density(wild.ordinary_range(y).cut(y - X @ beta[:, i]), tau)
-                covariance = errors.sandwich(X, np.ones(len(y)), density, tau)
-                se[i] = np.nan if covariance is None else np.sqrt(np.diag(covariance))
+        for tau in np.unique(tile.tau[sound]):
+            some = sound & (tile.tau == tau)
+            X, y = tile.data.X[some], tile.data.y[some]
+            density = errors.kernel_density(wild.ordinary_range(y).cut(y - times(X, beta.T[some])), tau)
+            se[some] = errors.sandwich(X, np.ones_like(y), density, tau)
         lower, upper = calibration.interval(beta.T, se, max(tile.scenario.rows - len(beta), 1), LEVEL)
         return {"estimate": beta.T, "sound": sound, "se": se, "lower": lower, "upper": upper}
 

@@ -9,8 +9,6 @@ import platform
 import uuid
 from collections.abc import Callable
 
-import jax
-
 import jaxqr
 from jaxqr import checks, runner
 from jaxqr.studies import content, identity, tiles, upgrade
@@ -44,6 +42,17 @@ def run_study(
     """
     study, folder = study.afresh() if isinstance(study, Study) else Study.read(study), Folder(os.fspath(out))
     workers, width = (v if v is None else checks.count(k, v) for k, v in (("workers", workers), ("width", width)))
+    job = functools.partial(_run, study, folder, workers, width, slurm, progress)
+    results = job() if slurm is not None else runner.on_suited_device(tiles.cost(study), job)
+    if raised := {name: messages for name in study.methods if (messages := results.raised(name))}:
+        lines = (f"{name} in {len(messages):,}, first with: {messages[0]}" for name, messages in raised.items())
+        checks.warn("\n  ".join(["some replications failed with an error:", *lines]))
+    return results
+
+
+def _run(
+    study: Study, folder: Folder, workers: int | None, width: int | None, slurm: Options | None, progress: bool | None
+) -> Results:
     worker = Worker(study, Processes(workers))
     with folder.locked(), contextlib.closing(worker.processes):
         manifest = _extended(folder, worker, width)
@@ -68,9 +77,6 @@ def run_study(
                 cluster.run(work, functools.partial(missing, folder), todo, folder.path / "slurm", slurm, bar)
         results = Results(folder.path)
         results.write()
-    if raised := {name: messages for name in study.methods if (messages := results.raised(name))}:
-        lines = (f"{name} in {len(messages):,}, first with: {messages[0]}" for name, messages in raised.items())
-        checks.warn("\n  ".join(["some replications failed with an error:", *lines]))
     return results
 
 
@@ -79,20 +85,39 @@ def missing(folder: Folder, jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if folder.read_tile(job.token, job.scenario, job.number) is None]
 
 
-def compute(worker: Worker, folder: Folder, jobs: list[Job], workers: int | None, done: Callable[[], object]) -> None:
+def compute(
+    worker: Worker, folder: Folder, jobs: list[Job], workers: int | None, done: Callable[[int], object]
+) -> None:
     """Compute and store tiles on this machine."""
 
-    def one(job: Job) -> None:
-        record = worker.compute(job.scenario, job.method, job.number, job.width)
-        folder.write_tile(job.token, job.scenario, job.number, record)
+    def store(some: list[Job]) -> int:
+        method, token, scenario, _, width = some[0]
+        for job, record in zip(some, worker.compute(scenario, method, [j.number for j in some], width), strict=True):
+            folder.write_tile(token, scenario, job.number, record)
+        return len(some)
 
-    for _ in runner.run_all([functools.partial(one, job) for job in jobs], workers):
-        done()
+    for _, count in runner.run_all([functools.partial(store, some) for some in _grouped(worker, jobs)], workers):
+        done(count)
+
+
+def _grouped(worker: Worker, jobs: list[Job]) -> list[list[Job]]:
+    """The jobs that the device takes at once. Those on the same data sets come together."""
+    alike: dict[tuple[int, str], list[Job]] = {}
+    for job in jobs:
+        alike.setdefault((job.scenario, job.method), []).append(job)
+    groups = []
+    for same in alike.values():
+        size = runner.equal_width(len(same), worker.together(same[0].scenario, same[0].width))
+        groups += [same[first : first + size] for first in range(0, len(same), size)]
+    return sorted(groups, key=lambda some: (some[0].scenario, some[0].number))
 
 
 def _on_a_node(study: Study, folder: Folder, workers: int | None, jobs: list[Job]) -> None:
-    with contextlib.closing(Processes(workers)) as processes:
-        compute(Worker(study, processes), folder, missing(folder, jobs), workers, lambda: None)
+    def job() -> None:
+        with contextlib.closing(Processes(workers)) as processes:
+            compute(Worker(study, processes), folder, missing(folder, jobs), workers, lambda _: None)
+
+    runner.on_suited_device(tiles.cost(study), job)
 
 
 def _extended(folder: Folder, worker: Worker, width: int | None) -> Json:
@@ -141,9 +166,7 @@ def _new_manifest(folder: Folder, study: Study, record: Json, width: int | None)
 def _provenance(slurm: Options | None) -> dict[str, str]:
     return {
         "date": datetime.date.today().isoformat(),
-        "device": "cluster"
-        if slurm is not None
-        else f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}",
+        "device": runner.describe() if slurm is None else "cluster",
         "jaxqr": jaxqr.__version__,
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("jax", "numpyro", "numpy")},

@@ -1,6 +1,7 @@
 """What every source of data sets gives a study."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -82,8 +83,9 @@ class Tile:
     precision: str
     processes: Processes
     messages: np.ndarray | str  # why a generator in plain Python gave no data
+    traced: int = 0  # the leading lanes whose draws are stored
 
-    @property
+    @functools.cached_property
     def usable(self) -> np.ndarray:
         """Which data sets are finite, with no negative weight."""
         X, y, weights = self.data.X, self.data.y, self.data.weights
@@ -102,14 +104,15 @@ class Tile:
         named = {name: values[lane] for name, values in (self.data.columns or {}).items() if not test}
         return {f"x{j + 1}": column for j, column in enumerate(X.T)} | labels | named
 
-    def datasets(self, options: Options) -> list[Dataset]:
-        """What `fit` or `rq` makes of each data set with these options."""
+    def datasets(self, options: Options, count: int | None = None) -> list[Dataset]:
+        """What `fit` or `rq` makes of each data set, or of the first `count`, with these options."""
         scenario, labels, made = self.scenario, self.scenario.labelling(), []
         outcome, positions = options.get("outcome", Continuous()), {name: [j] for j, name in enumerate(scenario.terms)}
         dependence = Dependence(
             (labels["cluster"],) if "cluster" in options else (), labels["row"] if "serial" in options else None
         )
-        for i, (X, y, usable) in enumerate(zip(self.data.X, outcome.linearised(self.data.y), self.usable, strict=True)):
+        lanes = self.data.X[:count], outcome.linearised(self.data.y[:count]), self.usable[:count]
+        for i, (X, y, usable) in enumerate(zip(*lanes, strict=True)):
             weights = self.data.weights[i] if "weights" in options else None
             if not usable:  # it is reported as failed, and must not stop the others
                 X, y, weights = np.zeros_like(X), np.zeros_like(y), None if weights is None else np.ones_like(y)

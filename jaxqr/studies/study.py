@@ -117,7 +117,7 @@ class Study(Strict):
             elif isinstance(method, Bayesian):
                 spec = method.spec(self.scenarios[0])
                 if any(map(content.is_own, (spec.prior, spec.outcome, *spec.terms))):
-                    chains.clear_cache()
+                    chains.forget()
         return self.replace(methods=methods)
 
     @functools.cached_property

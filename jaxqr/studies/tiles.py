@@ -5,7 +5,9 @@ seed, the scenario, the error law's name and the replication, so all methods see
 """
 
 import functools
+import math
 import zlib
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,7 @@ from jaxqr import runner
 from jaxqr.core.axes import Numeric
 from jaxqr.kernels.summary import KEPT
 from jaxqr.outcomes import check_loss
+from jaxqr.studies.bayesian import Bayesian
 from jaxqr.studies.measures import FAILED, OK, UNCONVERGED
 from jaxqr.studies.processes import InThisProcess, Processes
 from jaxqr.studies.scenario import Data, Fits, Scenario, Tile
@@ -23,7 +26,11 @@ from jaxqr.studies.study import Study
 
 MOST_R_HAT = 1.1
 TRACED_TERMS = 12
-TILE_WORK = 1.5e11  # sweeps × rows × columns × (columns + 20) × lanes: roughly 15 seconds on a core
+WORK_A_SECOND = 1e10  # on a core, in sweeps × rows × columns × (columns + 20) × lanes
+CPU_TILE_SECONDS, GPU_TILE_SECONDS = 15, 5000  # of a core's work between checkpoints, at most
+WIDEST_ON_A_CPU = 8  # times the width that suits it. A wider tile was meant for a GPU, and is computed in pieces
+
+Record = dict[str, np.ndarray]  # lane first
 
 
 class Worker:
@@ -32,18 +39,23 @@ class Worker:
     def __init__(self, study: Study, processes: Processes | None = None) -> None:
         self.study, self.processes, levels = study, processes or InThisProcess(), np.array(study.tau)
         self._generators = [runner.program(jax.vmap(functools.partial(_draw, study.seed, s))) for s in study.scenarios]
-        quantiles = jax.jit(lambda tau: jnp.concatenate([law.quantile(tau) for law in study.errors.values()]))
+        quantiles = runner.program(lambda tau: jnp.concatenate([law.quantile(tau) for law in study.errors.values()]))
         self._quantiles = runner.call(quantiles, levels) if study.errors else 0 * levels
-        self._recent = functools.lru_cache(2)(self._generate)  # the methods take each tile in turn
+        self._widths = [width(study, scenario) for scenario in study.scenarios]  # that suit this device
+        self._most_lanes: dict[tuple[int, str], int] = {}  # where a method's program has proved too large for it
+        self._recent = runner.Recent[tuple[Data, Numeric, Numeric, Numeric]](2)  # the methods take each tile in turn
 
     def tile(self, scenario: int, lanes: np.ndarray, method: str = "") -> Tile:
         """The data sets of some lanes. Their arrays are read-only."""
-        study, (data, tau, seed, messages) = self.study, self._recent(scenario, tuple(lanes.tolist()))
+        data, tau, seed, messages = self._recent.get(
+            (scenario, lanes.tobytes()), lambda: self._generate(scenario, lanes)
+        )
+        study, traced = self.study, int((lanes < len(self.study.cells)).sum())
         seed = seed ^ np.uint32(_number(method))
         settings = study.warmup, study.draws, study.precision
-        return Tile(study.scenarios[scenario], data, tau.copy(), seed, *settings, self.processes, messages)
+        return Tile(study.scenarios[scenario], data, tau.copy(), seed, *settings, self.processes, messages, traced)
 
-    def _generate(self, scenario: int, lanes: tuple[int, ...]) -> tuple[Data, Numeric, Numeric, Numeric]:
+    def _generate(self, scenario: int, lanes: np.ndarray) -> tuple[Data, Numeric, Numeric, Numeric]:
         """With their levels, the seeds for their fits, and a plain generator's messages."""
         study = self.study
         replication, cell = np.divmod(lanes, len(study.cells))
@@ -57,29 +69,71 @@ class Worker:
         data, messages = from_seeds(data, tau, self.processes) if from_seeds else (data, "")
         return data, tau, seed, messages
 
-    def compute(self, scenario: int, method: str, number: int, width: int) -> dict[str, np.ndarray]:
-        """Always a whole tile, so that more replications never change the lanes that exist."""
-        lanes = np.arange(number * width, (number + 1) * width)
+    def together(self, scenario: int, width: int) -> int:
+        """How many stored tiles to compute at once. A GPU takes many of a CPU's."""
+        return 1 if runner.on_cpu() else max(1, self._widths[scenario] // width)
+
+    def compute(self, scenario: int, method: str, numbers: Sequence[int], width: int) -> list[Record]:
+        """Some tiles, in rising order. Always whole ones, so that more replications never change those that exist."""
+        lanes = np.add.outer(np.multiply(numbers, width), np.arange(width))
+        whole = self._in_pieces(scenario, method, lanes.ravel())
+        traced = np.cumsum((lanes < len(self.study.cells)).sum(1))
+        parts = {k: np.split(v, traced if k == "trace" else len(numbers)) for k, v in whole.items()}
+        return [{name: values[k] for name, values in parts.items()} for k in range(len(numbers))]
+
+    def _in_pieces(self, scenario: int, method: str, lanes: np.ndarray) -> Record:
+        """A piece that does not fit on the device is tried again, as much narrower as its program asks."""
+        suited, pieces, done = self._widths[scenario], [], 0
+        most = len(lanes) if runner.on_cpu() and len(lanes) <= WIDEST_ON_A_CPU * suited else suited
+        while done < len(lanes):
+            size = runner.equal_width(len(lanes), self._most_lanes.get((scenario, method), most))
+            some = lanes[done : done + size]
+            try:
+                record = self._record(scenario, method, np.pad(some, (0, size - len(some)), "edge"))
+            except runner.OutOfMemory as error:
+                if size == 1:
+                    raise
+                self._most_lanes[scenario, method] = size // math.ceil(error.excess)
+                continue
+            pieces.append({name: values[: len(some)] for name, values in record.items()})
+            done += size
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _record(self, scenario: int, method: str, lanes: np.ndarray) -> Record:
         tile = self.tile(scenario, lanes, method)
         with np.errstate(all="ignore"):  # a failed fit is a row with a reason
             fits = self.study.methods[method].fit(tile)
             record = scored(tile, fits)
         if "trace" in fits:
-            record["trace"] = fits["trace"][lanes < len(self.study.cells), :, :TRACED_TERMS].astype(np.float32)
+            record["trace"] = fits["trace"][: tile.traced, :, :TRACED_TERMS].astype(np.float32)
         return record
 
 
 def width(study: Study, scenario: Scenario) -> int:
-    """Lanes in a tile: on a GPU all that fit; on a CPU few enough for its cache and for frequent checkpoints."""
+    """Lanes in a tile: as many as suit the device, and few enough for frequent checkpoints."""
     rows, columns = scenario.rows, len(scenario.terms)
     doubles = (
         12 * rows * columns
         + 20 * min(rows, columns) ** 2
         + 2 * (KEPT + (study.design.test if study.design else rows)) * columns
     )
-    lanes = runner.tile_width(study.replications * len(study.cells), doubles)
-    work = (study.warmup + study.draws) * rows * columns * (min(rows, columns) + 20)
-    return min(lanes, 2 ** max(0, int(np.log2(TILE_WORK / work)))) if runner.on_cpu() else lanes
+    lanes = study.replications * len(study.cells)
+    seconds = CPU_TILE_SECONDS if runner.on_cpu() else GPU_TILE_SECONDS
+    most = min(runner.tile_width(lanes, doubles), 2 ** max(0, int(np.log2(seconds / _chain_seconds(study, scenario)))))
+    return most if runner.on_cpu() else runner.equal_width(lanes, most)
+
+
+def cost(study: Study) -> runner.Cost:
+    """That of its chains, beside which the rest is small."""
+    methods = sum(isinstance(method, Bayesian) for method in study.methods.values())
+    seconds = study.replications * len(study.cells) * sum(_chain_seconds(study, one) for one in study.scenarios)
+    sweeps = len(study.scenarios) * (study.warmup + study.draws)
+    return runner.Cost(methods * seconds, methods * sweeps, study.precision == "float64")
+
+
+def _chain_seconds(study: Study, scenario: Scenario) -> float:
+    rows, columns = scenario.rows, len(scenario.terms)
+    return (study.warmup + study.draws) * rows * columns * (min(rows, columns) + 20) / WORK_A_SECOND
 
 
 def _number(name: str) -> int:
@@ -96,7 +150,7 @@ def _draw(
     return scenario.generate(key, tau, *law), jax.random.key_data(jax.random.fold_in(chain, (tau * 1e9).astype(int)))
 
 
-def scored(tile: Tile, fits: Fits) -> dict[str, np.ndarray]:
+def scored(tile: Tile, fits: Fits) -> Record:
     """The fits with their losses and status."""
     data, estimate = tile.data, fits["estimate"]
     mu = (data.X_test @ estimate[..., None])[..., 0]

@@ -54,7 +54,7 @@ def from_format_1(folder: Folder, manifest: Json, worker: Worker, asked: Json) -
 
 def reproduces(worker: Worker, name: str, record: dict[str, np.ndarray]) -> bool:
     """Whether the method gives its first tile's estimates again: exactly, or for chains within Monte Carlo error."""
-    again = worker.compute(0, name, 0, len(record["status"]))
+    [again] = worker.compute(0, name, [0], len(record["status"]))
     if "chain_mcse" in record:
         noise = np.hypot(record["chain_mcse"], again["chain_mcse"])
         return bool(np.nanmedian((abs(record["estimate"] - again["estimate"]) / noise)[noise > 0]) < CHAIN_NOISE)

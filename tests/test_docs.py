@@ -136,7 +136,7 @@ def test_the_notebook_at_a_small_size(tmp_path):
     settings, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     names = {"__name__": "__main__"}
     exec(settings, names)
-    names |= {"FOLDER": str(tmp_path), "REPLICATIONS": 2, "METHODS": ["qr"]}
+    names |= {"FOLDER": str(tmp_path), "REPLICATIONS": 2, "METHODS": ["qr"], "CHECK": False}
     exec("\n".join(rest), names)
     mmad = names["results"].summary.query("metric == 'mmad'").groupby("method")["value"].mean()
     assert mmad["Cauchy"] < mmad["qr"]

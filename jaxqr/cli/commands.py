@@ -27,6 +27,13 @@ def report(arguments: Namespace) -> str:
     return f"{results}\nReports are in {arguments.folder}"
 
 
+def check(_: Namespace) -> str:
+    """Check this installation."""
+    from jaxqr.cli.check import run
+
+    return run()
+
+
 def fit(arguments: Namespace) -> str:
     """Fit a data file."""
     numeric, labelled = _given(arguments, "weights", "serial"), _given(arguments, "cluster", "group")

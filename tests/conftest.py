@@ -32,12 +32,6 @@ def gpu_forms():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """One cache of compiled programs for this run's workers and commands, outside the user's own."""
-    import jax
-
     home = tmp_path_factory.getbasetemp()
     home = home.parent if "PYTEST_XDIST_WORKER" in os.environ else home
-    settings = {"jax_compilation_cache_dir": str(home / "jaxqr"), "jax_persistent_cache_min_compile_time_secs": 0.05}
-    os.environ["JAXQR_CACHE"] = str(home / "programs")
-    for name, value in settings.items():
-        jax.config.update(name, value)
-        os.environ[name.upper()] = str(value)
+    os.environ["JAXQR_CACHE"] = str(home / "jaxqr")

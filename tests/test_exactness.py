@@ -182,6 +182,11 @@ def test_joint_distribution_of_marginal_moves(name):
     assert geweke_z(name, marginal=True, columns=3, offset=True) < Z_LIMIT
 
 
+@pytest.mark.parametrize("name", mostly_slow(PRIORS, "lasso", "reciprocal_normal"))
+def test_joint_distribution_in_the_forms_for_a_gpu(name, gpu_forms):
+    assert geweke_z(name, columns=4, rows=36) < Z_LIMIT
+
+
 GROUPS, BINARY = [(4, 1)], outcomes.Binary()
 OTHER_MODELS = {
     "wide": ("lasso", {"rows": 6}),

@@ -28,9 +28,12 @@ SETTINGS = "jax_default_matmul_precision", "jax_debug_nans"  # they change progr
 
 
 def folder() -> Path | None:
-    """The store, unless it is turned off, or others could write there: a program that is loaded will be run."""
+    """The store, unless it is turned off, or others could write there: a program that is loaded will be run.
+
+    It gives way to JAX's own cache, since a program that came from there loses its code when it is stored again.
+    """
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    if (asked := os.environ.get("JAXQR_CACHE")) == "off":
+    if (asked := os.environ.get("JAXQR_CACHE")) == "off" or target.setting("jax_compilation_cache_dir"):
         return None
     path = Path(asked or home / "jaxqr") / "programs"
     try:

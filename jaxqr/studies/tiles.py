@@ -5,7 +5,6 @@ seed, the scenario, the error law's name and the replication, so all methods see
 """
 
 import functools
-import math
 import zlib
 from collections.abc import Sequence
 
@@ -29,6 +28,7 @@ TRACED_TERMS = 12
 WORK_A_SECOND = 1e10  # on a core, in sweeps × rows × columns × (columns + 20) × lanes
 CPU_TILE_SECONDS, GPU_TILE_SECONDS = 15, 5000  # of a core's work between checkpoints, at most
 WIDEST_ON_A_CPU = 8  # times the width that suits it. A wider tile was meant for a GPU, and is computed in pieces
+LEAST_NARROWING = 1.25  # each try compiles, and part of the memory does not shrink with the lanes
 
 Record = dict[str, np.ndarray]  # lane first
 
@@ -93,7 +93,7 @@ class Worker:
             except runner.OutOfMemory as error:
                 if size == 1:
                     raise
-                self._most_lanes[scenario, method] = size // math.ceil(error.excess)
+                self._most_lanes[scenario, method] = int(size / max(error.excess, LEAST_NARROWING))
                 continue
             pieces.append({name: values[: len(some)] for name, values in record.items()})
             done += size

@@ -1,0 +1,109 @@
+"""Compiled programs: when they are shared, and how they are stored."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+
+from jaxqr import priors, runner
+from jaxqr.core.products import total
+from jaxqr.core.pytree import Pytree
+from jaxqr.runner import programs, store
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXQR_CACHE", str(tmp_path))
+    programs._by_text.clear()
+    return tmp_path / "programs"
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The programs that were traced."""
+    found, real = [], programs.Program.lower
+    monkeypatch.setattr(programs.Program, "lower", lambda *a, **k: found.append(a[0]) or real(*a, **k))
+    return found
+
+
+def summed(rows):
+    """As in a new process."""
+    assert runner.call(runner.program(total), np.ones((rows, 2))).tolist() == [rows, rows]
+
+
+def test_a_stored_program_is_not_traced_again(folder, traces):
+    before = dict(jax.config.values)
+    for rows in 3, 3, 4, 3:
+        summed(rows)
+    assert len(traces) == len(list(folder.iterdir())) == 2
+    assert folder.stat().st_mode & 0o077 == 0 and jax.config.values == before
+
+
+def test_jaxs_own_cache_comes_first(folder, monkeypatch):
+    monkeypatch.setattr(store.target, "setting", {"jax_compilation_cache_dir": "somewhere"}.get)
+    assert store.folder() is None
+
+
+def test_other_source_or_a_damaged_file_compiles_again(folder, traces, monkeypatch):
+    summed(3)
+    (entry,) = folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
+    summed(3), summed(3)
+    monkeypatch.setattr(store, "_software", lambda: "edited")
+    summed(3)
+    assert len(traces) == 3
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(folder, monkeypatch):
+    folder.mkdir()
+    folder.chmod(0o777)
+    summed(3)
+    assert not list(folder.iterdir())
+    for place in "off", os.devnull:
+        monkeypatch.setenv("JAXQR_CACHE", place)
+        assert store.folder() is None
+        summed(3)
+
+
+def test_the_store_and_the_memory_are_bounded(folder, monkeypatch):
+    summed(2)
+    monkeypatch.setattr(store, "MOST_BYTES", 3.5 * next(folder.iterdir()).stat().st_size)
+    monkeypatch.setattr(programs, "_loaded", runner.Recent(2))
+    for rows in range(3, 9):
+        summed(rows)
+    assert 1 <= len(list(folder.iterdir())) <= 3 and len(programs._loaded._entries) == 2
+
+
+def test_threads_compile_once(folder, traces):
+    program = runner.program(total)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: runner.call(program, np.full((5, 1), k, float)).item(), range(8)))
+    assert found == list(range(0, 40, 5)) and len(traces) == 1
+
+
+def test_users_code_is_known_by_what_it_computes(folder):
+    def scaled(factor):
+        class Part(Pytree):
+            value: float
+
+            def times(self):
+                return factor * self.value
+
+        return runner.call(runner.program(lambda part: part.times()), Part(np.ones(1))).item()
+
+    assert [scaled(2), scaled(3), scaled(2)] == [2, 3, 2]
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_only_our_own_parts_are_known_by_name():
+    class Lasso(priors.Lasso):
+        pass
+
+    names = [programs._described(jax.tree.structure(priors.ReciprocalLasso(sampler=s))) for s in ("uniform", "normal")]
+    assert names[0] != names[1]
+    for foreign in jax.tree.structure(Lasso()), functools.partial(total), jax.vmap(total), priors.Lasso().init:
+        with pytest.raises(programs._Foreign):
+            programs._described(foreign)

@@ -44,7 +44,7 @@ def parser() -> argparse.ArgumentParser:
         "--normal", type=_normal, action="append", metavar="TERM=MEAN,SD", help="a normal prior; repeat for more terms"
     )
     fit.add_argument("--unshrunk", type=_names, metavar="A,B", help="terms that the prior leaves alone")
-    fit.add_argument("--out", metavar="DIR", help="write summary.csv, fit.nc and coefficients.png there")
+    fit.add_argument("--out", metavar="DIR", help="write summary.csv, fit.nc and plots there")
     fit.add_argument("--overwrite", action="store_true", help="replace a fit that is already in DIR")
     fit.add_argument("--cluster", type=_names, metavar="A[,B]", help="one or two columns that mark dependent rows")
     for name, meaning in ("weights", "row weights"), ("serial", "times, if nearby rows depend"), ("group", "groups"):

@@ -9,7 +9,7 @@ import jaxqr
 from jaxqr import checks, files, outcomes, priors
 from jaxqr.data import datafile, formulas
 
-FIT_FILES = "fit.nc", "summary.csv", "coefficients.png"
+FIT_FILES = "fit.nc", "summary.csv", "coefficients.png", "smooths.png"
 
 
 def run(arguments: Namespace) -> str:
@@ -67,8 +67,12 @@ def fit(arguments: Namespace) -> str:
     if out:
         result.save(out / "fit.nc")
         files.write_csv(out / "summary.csv", result.summary().reset_index())
-        with files.atomic(out / "coefficients.png") as temporary:
-            result.plot().savefig(temporary, format="png", dpi=130)
+        figures = {"coefficients.png": result.plot()}
+        if result.design.smooths:
+            figures["smooths.png"] = result.plot_smooths()
+        for name, figure in figures.items():
+            with files.atomic(out / name) as temporary:
+                figure.savefig(temporary, format="png", dpi=130)
     return repr(result)
 
 

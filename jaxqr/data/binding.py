@@ -62,6 +62,12 @@ class Binder:
             raise ValueError(f"{factor.name} must have one value for each row of the data")
         return node
 
+    def constant(self, factor: Factor) -> Operand:
+        """The value of an option, such as a smooth's k."""
+        if not isinstance(node := self._node(factor.tree), Value):
+            raise ValueError(f"{factor.name} must be the same for every row: write its value in the formula")
+        return node.value
+
     def _data(self, tree: ast.expr, as_stored: bool = False) -> Node:
         """An operand, which may be a matrix of the caller's, but not a function that has a missing column's name."""
         node = self._argument(tree, as_stored, dimensions=2)

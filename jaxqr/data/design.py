@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.data import expressions, formulas, frames, matrices
+from jaxqr.data import expressions, formulas, frames, matrices, smoothed
 from jaxqr.data.basis import Basis
 from jaxqr.data.binding import Binder
 from jaxqr.data.derived import TOLERANCE, Derived, Fields, spread_rows
@@ -20,6 +20,7 @@ from jaxqr.data.kinds import Data
 from jaxqr.data.matrices import Spec
 from jaxqr.data.terms import Factor, degree
 from jaxqr.data.threads import one_at_a_time
+from jaxqr.terms import Smooth
 
 NUMBERS_FOR = "numbers for "  # begins the role of a column that a term reads as numbers
 LABELS_IN = "groups in "  # with a column's name, its role if the formula groups rows by it
@@ -41,6 +42,8 @@ class Design:
     response_spec: Spec
     offset_spec: Spec
     slopes: Sequence[tuple[np.ndarray, Spec]] = ()  # what each of `parsed.groupings` multiplies its effects by
+    smooth_inputs: Mapping[Factor, smoothed.Input] = dataclasses.field(default_factory=dict)
+    smooths: Sequence[Smooth] = ()  # a saved fit has them in its settings instead, with their options' values
 
     @property
     def formula(self) -> str:
@@ -70,7 +73,8 @@ class Design:
     @property
     def specs(self) -> list[Spec]:
         """All that a prediction evaluates."""
-        return [self.spec, self.offset_spec, *(spec for _, spec in self.slopes)]
+        inputs = [one.spec for one in self.smooth_inputs.values()]
+        return [self.spec, *inputs, self.offset_spec, *(spec for _, spec in self.slopes)]
 
     @functools.cached_property
     def basis(self) -> Basis:
@@ -112,6 +116,14 @@ class Design:
         """The matrix of `slopes[number]` for new data."""
         fitted, spec = self.slopes[number]
         return self._evaluate(spec, fitted, new)
+
+    def smooth_table(self, names: Sequence[str], new: Data = None) -> dict[str, np.ndarray] | None:
+        """The named columns that a smooth reads, in new data or in the fitted rows. None if it is not the formula's."""
+        found: dict[str, np.ndarray] = {}
+        for one in self.smooth_inputs.values():
+            if (fitted := one.named(one.values)).keys() & names:
+                found |= fitted if new is None else one.named(self._evaluate(one.spec, one.values, new))
+        return found if found.keys() >= set(names) else None
 
     def offset_in(self, new: Data) -> np.ndarray:
         """The offset in new data, as one column, or zero if there is none."""
@@ -164,11 +176,16 @@ class Design:
 
 
 @one_at_a_time
-def build(formula: str, data: Data, **roles: str | None) -> Design:
+def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: str | None) -> Design:
     """Check the data, drop the rows that cannot be used, and evaluate the formula."""
     table = frames.Table(data)
     named = {role: _column_name(name, table, role) for role, name in roles.items() if name is not None}
     parsed, derived = formulas.parse(formula, table.names, list(named.values())), Derived(table)
+    if parsed.smooths and not learns_smooths:
+        raise ValueError(
+            f"{parsed.smooths[0].name} learns its smoothness through a prior, which an exact fit does not have: "
+            "use fit, or a spline of fixed flexibility such as ns(x, df=5)"
+        )
     binder = Binder(table.names, derived)
     nodes = {factor: derived.lift(binder.bind(factor)) for factor in parsed.factors}
     used = expressions.uses(list(nodes.values()))
@@ -188,9 +205,8 @@ def build(formula: str, data: Data, **roles: str | None) -> Design:
 
     if parsed.groupings:
         raise ValueError("a formula cannot hold group terms yet: give random intercepts as group=")
-    if parsed.smooths:
-        raise ValueError("smooths cannot be fitted yet: use ns()")
     design = assemble(parsed, nodes, frame, named, derived.fields, row_names)
+    design.smooths = smoothed.terms(parsed.smooths, design.smooth_inputs, binder.constant)
     _check_terms(design)
     return design
 
@@ -219,7 +235,8 @@ def assemble(
     offset = offsets.sum(1) if parsed.offsets else None
     y = y[:, 0] if offset is None else y[:, 0] - offset
     slopes = [matrices.first(grouping.terms, nodes, frame) for grouping in parsed.groupings]
-    return Design(parsed, frame, row_names, roles, derived, X, y, offset, spec, response, offset_spec, slopes)
+    inputs = smoothed.inputs(parsed.smooths, nodes, frame)
+    return Design(parsed, frame, row_names, roles, derived, X, y, offset, spec, response, offset_spec, slopes, inputs)
 
 
 def _check_terms(design: Design) -> None:

@@ -12,6 +12,7 @@ from formulaic.errors import FormulaicError
 from jaxqr.data import special, terms, transforms
 from jaxqr.data.binding import Binder
 from jaxqr.data.terms import INTERCEPT, Factor, Term
+from jaxqr.terms import Smooth
 
 _TYPES = "int", "float", "str", "bool"  # as in x.astype(int)
 
@@ -62,6 +63,16 @@ def reading(formula: str) -> Iterator[None]:
         raise ValueError(f"cannot read the formula {formula!r}: {reason}") from None
 
 
+def smooths_in(text: str) -> list[Smooth]:
+    """The terms that some text from a file stands for, such as "s(x1) + s(x2, k=10)". They read plain columns."""
+    parsed, binder = parse(f"y ~ 0 + {text}", ()), Binder((), distrust="write its value")
+    factors = [factor for smooth in parsed.smooths for factor in smooth.factors]
+    others = set(parsed.factors) - {parsed.response, *factors}
+    if not factors or others or parsed.groupings or any(factor.kind != "column" for factor in factors):
+        raise ValueError(f"terms must be smooths of columns, such as 's(x1) + te(x2, x3)', not {text!r}")
+    return [smooth.term(smooth.by.name if smooth.by else None, binder.constant) for smooth in parsed.smooths]
+
+
 def columns_in(formula: str) -> dict[str, bool]:
     """The columns that a formula names outright, each with whether it is only a label: of groups, or inside C()."""
     parsed = parse(formula, ())
@@ -95,8 +106,11 @@ def names_read(tree: ast.AST, columns: Sequence[str] = (), label: bool = False) 
 def refuse_code(formula: str, columns: Sequence[str], advice: str) -> None:
     """Allow only arithmetic, columns and known transforms, for a formula that came from a file."""
     binder = Binder([str(name) for name in columns], distrust=advice)
-    for factor in parse(formula, [str(name) for name in columns]).factors:
+    parsed = parse(formula, [str(name) for name in columns])
+    for factor in parsed.factors:
         binder.bind(factor)
+    for option in (option for smooth in parsed.smooths for option in smooth.options.values()):
+        binder.constant(option)
 
 
 @functools.lru_cache(16)  # loops fit one formula many times
@@ -133,6 +147,7 @@ def _right_side(formula: str, response: Factor, text: str, columns: tuple[str, .
     if INTERCEPT in ordinary:
         centred = {term[0]: _centred(term[0]) for term in ordinary if len(term) == 1}
         ordinary = [tuple(centred.get(factor, factor) for factor in term) for term in ordinary]
+    ordinary += special.main_effects(smooths, ordinary, groupings)
     if twice := [one.name for place, one in enumerate(smooths) if one in smooths[:place]]:
         raise ValueError(f"the formula has {twice[0]} twice")
     dot = columns if reader.dotted else ()

@@ -2,19 +2,15 @@
 
 import ast
 import dataclasses
-import math
-import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
+from jaxqr import terms as model_terms
 from jaxqr.data import transforms
 from jaxqr.data.kinds import Operand
 from jaxqr.data.terms import INTERCEPT, Bar, Factor, Term, unquoted
 
 NAMES = "s", "te", "fe"
-DIRECTIONS = {"increasing": 1, "decreasing": -1}
-CURVE_SIZE, SURFACE_SIZE = 20, 6  # the default k
-SMALLEST_SIZE, LARGEST_SIZE = 3, 400  # two functions make a straight line; the cost grows with the cube of the size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,14 +36,10 @@ class Smooth:
         """What it reads from each row."""
         return [*self.variables, *([self.by] if self.by else [])]
 
-
-@dataclasses.dataclass(frozen=True)
-class Shape:
-    """A smooth's options, checked."""
-
-    sizes: tuple[int, ...]  # k, for each variable
-    period: float | None
-    direction: int  # 1 if increasing, -1 if decreasing, else 0
+    def term(self, times: str | None, value: Callable[[Factor], Operand]) -> model_terms.Smooth:
+        """As a part of a model, multiplied by the column `times`. `value` evaluates an option."""
+        options = {name: value(factor) for name, factor in self.options.items()}
+        return model_terms.Smooth(of=[one.name for one in self.variables], times=times, **options)
 
 
 def called(factor: Factor) -> str | None:
@@ -92,22 +84,19 @@ def smooth(factor: Factor) -> Smooth:
     return Smooth(name, variables, by, options)
 
 
-def shape(term: Smooth, values: dict[str, Operand]) -> Shape:
-    """From the values of the smooth's options."""
-    count, period, monotone = len(term.variables), values.get("period"), values.get("monotone")
-    k = values.get("k", CURVE_SIZE if count == 1 else SURFACE_SIZE)
-    sizes = tuple(k) if isinstance(k, list | tuple) else (k,) * count
-    whole = len(sizes) == count and all(hasattr(size, "__index__") for size in sizes)
-    if not whole or min(sizes) < SMALLEST_SIZE or math.prod(sizes) > LARGEST_SIZE:
-        most = int(LARGEST_SIZE ** (1 / count))
-        raise ValueError(f"{term.name}: k must be a whole number from {SMALLEST_SIZE} to {most}, not {k!r}")
-    if period is not None and not (isinstance(period, numbers.Real) and 0 < float(period) < math.inf):
-        raise ValueError(f"{term.name}: period must be one positive number, such as 24, not {period!r}")
-    if monotone is not None and not (isinstance(monotone, str) and monotone in DIRECTIONS):
-        raise ValueError(f"{term.name}: monotone must be 'increasing' or 'decreasing', not {monotone!r}")
-    if monotone and period:
-        raise ValueError(f"{term.name} cannot be both periodic and monotone: only a constant is")
-    return Shape(tuple(map(int, sizes)), None if period is None else float(period), DIRECTIONS.get(str(monotone), 0))
+def main_effects(smooths: Sequence[Smooth], terms: Sequence[Term], groupings: Sequence[Grouping]) -> list[Term]:
+    """A smooth averages to zero, so its `by` needs a term of its own. These are the ones that the formula lacks."""
+    present = {_unlabelled(term[0]) for term in terms if len(term) == 1}
+    present |= {one.by[0] for one in groupings if len(one.by) == 1 and INTERCEPT in one.terms}
+    needed = {_unlabelled(smooth.by): smooth.by for smooth in smooths if smooth.by}
+    return [(by,) for name, by in needed.items() if name not in present]
+
+
+def _unlabelled(factor: Factor) -> str:
+    match factor.tree:
+        case ast.Call(ast.Name(function), [inner, *_]) if function in transforms.LABELLING:
+            return _factor(inner).name
+    return factor.name
 
 
 def _factor(tree: ast.expr) -> Factor:

@@ -1,5 +1,6 @@
 """`fit`: Bayesian quantile regression from a formula."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +11,13 @@ from jaxqr import checks, runner
 from jaxqr.core.axes import Draws
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
-from jaxqr.fitting import convergence, doubts, inputs, pairing
+from jaxqr.fitting import convergence, doubts, inputs, pairing, smooths
 from jaxqr.fitting.chains import Chains
 from jaxqr.fitting.result import Fit
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import lanes
-from jaxqr.plan.build import Plan, build
+from jaxqr.plan.build import Plan, build, with_smooths
 from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.spec import Spec
@@ -81,9 +82,11 @@ def fit(
         thin=None if thin is None else checks.count("thin", thin),
         seed=checks.count("seed", seed, least=0),
     )
-    design = designs.build(formula, data, **inputs.roles(weights, cluster, serial, terms, outcome))
+    design = designs.build(formula, data, True, **inputs.roles(weights, cluster, serial, terms, outcome))
     inputs.on_rows(design, outcome).check_response(design.observed(), design.response)
-    dataset = inputs.dataset(design, outcome, terms)
+    settings = dataclasses.replace(settings, terms=inputs.terms_of(design, terms))
+    settings.checked(weights is not None)
+    dataset = inputs.dataset(design, outcome, settings.terms)
     _check_size(design, settings, sum(term.count * term.values.shape[1] for term in dataset.terms))
     if prior is None and design.basis.defect:
         raise ValueError(f"{design.basis.defect}: remove terms, or use a shrinkage prior such as priors.Lasso()")
@@ -93,12 +96,14 @@ def fit(
     plans, found, diagnostics, thin = runner.on_suited_device(cost, sample)
     if paired := len(plans) > 1 and spec.stated_scale is None:
         found = pairing.across_levels(found, dataset, settings, plans)
+    found = with_smooths(plans, found, settings.seed)
     chosen = [_chosen(plan, dataset) for plan in plans]
     result = Fit(design, settings, found, thin, chosen, None if paired else diagnostics, dataset)
 
     calibrated = [plan.calibrated for plan in plans if plan.calibrated]
     doubts.about_data(design, dataset, settings.levels)
     doubts.about_fit(design, dataset, settings.levels, result._means, calibrated)
+    smooths.doubt_sizes(design, dataset, settings, result._means, plans)
     for message in result._unidentified():
         checks.warn(message)
     doubts.about_prior(design, dataset, settings, calibrated)
@@ -117,8 +122,9 @@ def _sampled(
 
 def _chosen(plan: Plan, dataset: Dataset) -> Chosen:
     unit, rate = plan.restore.size, plan.calibrated and plan.calibrated.rate * dataset.units.size
+    freedom = plan.smooths.freedom if plan.smooths else ()
     unseen = doubts.unidentified_terms(dataset, plan.calibrated)
-    return Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms], unseen)
+    return Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms], unseen, freedom)
 
 
 def _refuse_unsettled(design: Design, plans: list[Plan]) -> None:

@@ -14,7 +14,7 @@ from jaxqr.fitting.chains import Chains
 from jaxqr.fitting.fitted import comparable
 from jaxqr.fitting.settings import Settings
 from jaxqr.outcomes import check_loss
-from jaxqr.plan.build import build
+from jaxqr.plan.build import build, with_smooths
 from jaxqr.plan.dataset import Dataset
 
 
@@ -84,7 +84,8 @@ def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Point
     with runner.progress(settings.warmup + 1 + settings.draws * thin, "sweep") as bar:
         chains = Chains(plans, 1, folds, settings, bar.update)
         chains.run(1, settings.warmup + 1)
-        means = {name: values.mean((0, 1)) for name, values in chains.run(settings.draws, thin).items()}
+        draws = with_smooths(plans, chains.run(settings.draws, thin), settings.seed)
+    means = {name: values.mean((0, 1)) for name, values in draws.items()}
     mu = np.empty((len(levels), len(fold)))
     for k in range(folds):
         mu[:, fold == k] = dataset.fitted({name: values[k::folds] for name, values in means.items()})[:, fold == k]

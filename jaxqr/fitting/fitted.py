@@ -50,12 +50,22 @@ class Fitted(ABC):
     def __repr__(self) -> str:
         table = self.summary()
         lines = [*self._heading(), table.attrs["interval"]]
-        return "\n".join([*lines, "", table.to_string(formatters=_formats(table), max_rows=100)])
+        lines += ["", table.to_string(formatters=_formats(table), max_rows=100)]
+        return "\n".join(
+            [*lines, *(f"\n{title}\n{one.to_string(max_rows=100)}" for title, one in self._tables().items())]
+        )
 
     def _repr_html_(self) -> str:
         table = self.summary()
         title, *lines = map(html.escape, [*self._heading(), table.attrs["interval"]])
-        return f"<p><b>{title}</b><br>{'<br>'.join(lines)}</p>{table.to_html(formatters=_formats(table), max_rows=100)}"
+        text = f"<p><b>{title}</b><br>{'<br>'.join(lines)}</p>{table.to_html(formatters=_formats(table), max_rows=100)}"
+        return text + "".join(
+            f"<p>{html.escape(k)}</p>{one.to_html(max_rows=100)}" for k, one in self._tables().items()
+        )
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """Those that are shown below the coefficients, by title."""
+        return {}
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
         return X @ self.beta.T + self.design.offset_in(new)

@@ -12,7 +12,7 @@ from jaxqr.data.threads import one_at_a_time
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.dependence import Dependence
-from jaxqr.terms import Term
+from jaxqr.terms import Smooth, Term
 from jaxqr.terms.base import Columns
 
 Clusters = str | Sequence[str] | None
@@ -65,27 +65,38 @@ def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> 
     )
 
 
-@one_at_a_time
+def terms_of(design: Design, given: Sequence[Term]) -> list[Term]:
+    """The given terms and those of the formula, with the smooths last."""
+    return sorted([*given, *design.smooths], key=lambda term: isinstance(term, Smooth))
+
+
 def columns(design: Design, term: Term, new: Any = None) -> Columns:
     """A term on the fitted rows or on new ones, whose labels may be new, missing or not given."""
+    fitted = table(design, term)
+    return term.columns(fitted if new is None else table(design, term, new), fitted)
+
+
+@one_at_a_time
+def table(design: Design, term: Term, new: Any = None) -> dict[str, Any]:
+    """What a term reads."""
+    if isinstance(term, Smooth) and (of_formula := design.smooth_table(term.numbers, new)):
+        return of_formula
     if text := [name for name in term.numbers if not pd.api.types.is_numeric_dtype(design.frame[name])]:
         raise ValueError(f"the term {term.name} needs numbers in the column {text[0]!r}, not categories")
-    fitted: dict[str, Any] = {name: design.frame[name].to_numpy(float) for name in term.numbers}
-    if term.by is not None:
-        fitted[term.by] = design.index(term.name)
     if new is None:
-        return term.columns(fitted, fitted)
-    table, rows = frames.Table(new), {}
+        fitted = {name: design.frame[name].to_numpy(float) for name in term.numbers}
+        return fitted | ({} if term.by is None else {term.by: design.index(term.name)})
+    given, rows = frames.Table(new), {}
     for name in term.numbers:
-        frames.require(name, table.names)
-        rows[name] = frames.like(table.select([name])[name], design.frame[name], False, False).to_numpy(float)
-    if term.by in table.names:
-        labels = frames.clean(table.select([term.by])[term.by], label=True)
+        frames.require(name, given.names)
+        rows[name] = frames.like(given.select([name])[name], design.frame[name], False, False).to_numpy(float)
+    if term.by in given.names:
+        labels = frames.clean(given.select([term.by])[term.by], label=True)
         frames.refuse_rounded_labels(labels)
         rows[term.by] = frames.positions(frames.as_categories(labels), design.labels(term.name))
     elif term.by is not None:
-        rows[term.by] = np.full(len(table.select(table.names[:1])), -1)
-    return term.columns(rows, fitted)
+        rows[term.by] = np.full(len(given.select(given.names[:1])), -1)
+    return rows
 
 
 def effect_labels(design: Design, term: Term, count: int) -> pd.Index:

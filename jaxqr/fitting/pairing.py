@@ -11,6 +11,8 @@ from jaxqr.plan.dataset import Dataset
 
 def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: list[Plan]) -> Draws:
     """Each level keeps its own law. Effects move with the coefficients that they depend on."""
+    sampled = [plan.smooths.remainder(dataset) if plan.smooths else dataset for plan in plans]
+    dataset = sampled[0]
     levels, (_, matrix, inverse), size = settings.levels, dataset.basis.white, dataset.units.size
     flat = {name: values.reshape(-1, *values.shape[2:]).swapaxes(0, 1).copy() for name, values in draws.items()}
     means = {name: values.mean(1) for name, values in flat.items()}
@@ -18,10 +20,8 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     found = [plan.calibrated for plan in plans if plan.calibrated]
     covariance, independent = np.array([one.covariance for one in found]), np.array([one.independent for one in found])
     if found[0].slopes is None:
-        slopes, of_rows = (
-            dataset.outcome.slope(dataset.y, dataset.fitted(means), levels[:, None]),
-            coupling.bridge(levels),
-        )
+        mu = np.array([one.fitted({name: means[name][t] for name in means}) for t, one in enumerate(sampled)])
+        slopes, of_rows = dataset.outcome.slope(dataset.y, mu, levels[:, None]), coupling.bridge(levels)
     else:
         slopes = np.array([one.slopes for one in found])
         of_rows = coupling.correlation(slopes)
@@ -34,7 +34,7 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
             _, out, into = dataset.basis.standard if settings.shrinks else dataset.basis.white
             other = coupling.reordered(flat["beta"][t] @ into.T, targets[t] @ (into @ matrix).T, inverse @ out / size)
             beta = flat["beta"][t] if other is None else other @ out.T
-        for name in (f"{term.name}_effect" for term in settings.terms):
+        for name in (f"{term.name}_effect" for term in dataset.terms):
             response = np.linalg.pinv(white[t]) @ flat[name][t]
             flat[name][t] += (beta - flat["beta"][t]) @ inverse.T / size @ response
         flat["beta"][t] = beta

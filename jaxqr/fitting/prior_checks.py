@@ -51,6 +51,11 @@ class LevelPrior:
             raise ValueError("this fit was saved in format 1, which lacks the widths of its priors: fit it again")
         return self.recorded
 
+    @property
+    def sampled_terms(self) -> list[Term]:
+        """The prior of a calibrated smooth is centred on the data's own middle, so there is none to check."""
+        return [term for term in self.settings.terms if f"{term.name}_sd" in self.posterior]
+
     @np.errstate(divide="ignore", over="ignore")  # a very vague prior has draws beyond the largest float
     def simulate(self) -> LevelDraws:
         """As many independent draws as the posterior has."""
@@ -59,12 +64,12 @@ class LevelPrior:
         beta = np.tile(np.where(self.dataset.basis.constant, 0, np.nan), (sigma.size, 1))
         beta[:, columns] = origin + prior.simulate(rng, sigma.size, len(columns)) @ np.linalg.inv(inverse).T
         draws = {"beta": beta, "sigma": sigma if scale is None else scale.b / rng.gamma(scale.a, size=sigma.size)}
-        for term in self.settings.terms:
+        for term in self.sampled_terms:
             sds, masses, _ = self._sd_law(term)
             sd = np.interp(rng.uniform(size=sigma.size), masses.cumsum() - masses / 2, sds)
             effects = sd[:, None] * rng.normal(size=(len(sd), self.posterior[f"{term.name}_effect"].shape[-1]))
             draws |= {f"{term.name}_sd": sd, f"{term.name}_effect": effects}
-        return {name: draws[name].reshape(like.shape) for name, like in self.posterior.items()}
+        return {name: draws.get(name, np.nan * like).reshape(like.shape) for name, like in self.posterior.items()}
 
     def log_densities(self) -> LevelDraws:
         """One value at each draw, for each variable that has a prior."""
@@ -74,7 +79,7 @@ class LevelPrior:
         found["beta"] += np.linalg.slogdet(inverse).logabsdet
         if scale := self._scale():
             found["sigma"] = log_gamma_density(1 / flat["sigma"], scale.a, scale.b) - 2 * np.log(flat["sigma"])
-        for term in self.settings.terms:
+        for term in self.sampled_terms:
             sd, effects = flat[f"{term.name}_sd"], flat[f"{term.name}_effect"]
             found[f"{term.name}_sd"] = self._log_sd_factor(term, sd) - self._sd_law(term)[2]
             found[f"{term.name}_effect"] = Normal().replace(sd=sd[:, None]).log_marginal(effects)
@@ -137,7 +142,7 @@ def tree(prior: LevelPrior, posterior: "xarray.Dataset") -> "xarray.DataTree":
     rows, count, axes = len(dataset.y), draws["sigma"].size, ("chain", "draw")
     what = f"the log likelihood of {rows:,} rows at {count:,} draws (`prior` and `log_prior` do without it)"
     checks.memory(LIKELIHOOD_COPIES * rows * count, what)
-    densities, effects = prior.log_densities(), [f"{term.name}_effect" for term in prior.settings.terms]
+    densities, effects = prior.log_densities(), [f"{term.name}_effect" for term in prior.sampled_terms]
     rate = prior.recorded and prior.recorded.rate
     pointwise = comparison.log_likelihood(dataset, tau, dataset.fitted(draws), rate or draws["sigma"][..., None])
     fixed, samples = [] if "sigma" in densities else ["sigma"], {axis: posterior[axis] for axis in axes}

@@ -12,14 +12,14 @@ from jaxqr import checks
 from jaxqr.core.axes import Draws
 from jaxqr.data.design import Design
 from jaxqr.diagnostics import TAILS, diagnose
-from jaxqr.fitting import classical, comparison, inputs, intervals, plots, prior_checks, storage
+from jaxqr.fitting import classical, comparison, inputs, intervals, plots, prior_checks, smooth_plots, smooths, storage
 from jaxqr.fitting.fitted import Fitted
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import SpikeAndSlab
 from jaxqr.priors.scale import Fixed
-from jaxqr.terms import Term
+from jaxqr.terms import Smooth, Term
 from jaxqr.terms.base import of_new_labels
 
 if TYPE_CHECKING:
@@ -155,6 +155,15 @@ class Fit(Fitted):
         """The posterior of the variance of the groups' intercepts, or of another term's effects."""
         return _described(self._draws[f"{self._term(term).name}_sd"] ** 2, level, self._taus)
 
+    def smooths(self) -> pd.DataFrame:
+        """Each smooth's effective degrees of freedom, and the most that its k allows, indexed by (tau, smooth)."""
+        return smooths.table(self.settings, self._draws, self._chosen)
+
+    def curve(self, smooth: str, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
+        """One smooth with its band, on a grid over its rows. A `simultaneous` band holds all along it at once."""
+        checks.choice("smooth", smooth, named := {one.name: one for one in smooths.named(self.settings, None)})
+        return smooths.curve(self.design, self.levels, self._draws, named[smooth], level, simultaneous)
+
     def diagnostics(self) -> pd.DataFrame:
         """ArviZ's diagnostics of every variable that was sampled."""
         import arviz
@@ -182,6 +191,15 @@ class Fit(Fitted):
     def plot_quantiles(self, x: str | None = None, level: float = 0.95) -> "Figure":
         """Fitted quantiles against one column, over the data. Other columns stay at typical values."""
         return plots.curves(self, x, lambda new: self.predict_interval(new, level))
+
+    def plot_smooths(self, terms: Any = None, level: float = 0.95, simultaneous: bool = False) -> "Figure":
+        """Each smooth with its band, at each level."""
+        drawn, freedom = [], self.smooths()["edf"].unstack()
+        for one in smooths.named(self.settings, terms):
+            curve = self.curve(one.name, level, simultaneous)
+            drawn.append(smooth_plots.Drawn(one.name, curve, freedom[one.name], smooths.places(self.design, one)))
+        kind = ("simultaneous" if simultaneous else "pointwise") + " bands" + ", not calibrated" * (not self.calibrated)
+        return smooth_plots.figure(drawn, f"{100 * level:g}% {kind}")
 
     def plot_traces(self, tau: float | None = None, terms: Any = None) -> "Figure":
         """Each chain's draws and their histogram, at one level (by default the middle one)."""
@@ -226,7 +244,7 @@ class Fit(Fitted):
         return int(np.abs(self.levels - tau).argmin())
 
     def _term(self, name: str) -> Term:
-        terms = {term.name: term for term in self.settings.terms}
+        terms = {term.name: term for term in self.settings.terms if not isinstance(term, Smooth)}
         if not terms:
             raise ValueError("this fit has no random intercepts: fit with group=")
         checks.choice("term", name, terms)
@@ -252,12 +270,19 @@ class Fit(Fitted):
             f"{self._rows()}{outcome}; prior: {prior}",
             f"{chains} chains of {draws:,} draws" + (f", one in {self.thin} sweeps" if self.thin > 1 else ""),
         ]
-        for term in settings.terms:
+        for term in (term for term in settings.terms if not isinstance(term, Smooth)):
             sd = ", ".join(f"{value:.4g}" for value in self._means[f"{term.name}_sd"])
             lines.append(
                 f"Standard deviation of the {term.describe(self._means[f'{term.name}_effect'].shape[1])}: {sd}"
             )
         return [*lines, *self._unidentified()]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        if not smooths.among(self.settings.terms):
+            return {}
+        table = self.smooths().unstack(0, sort=False)
+        wide = table["edf"].round(1).assign(most=table["most"].iloc[:, 0]).rename_axis(None)
+        return {"Effective degrees of freedom of the smooths": wide}
 
     def _unidentified(self) -> list[str]:
         """A sentence for each set of terms that some levels cannot identify."""

@@ -34,3 +34,4 @@ class Chosen(NamedTuple):
     rate: float | None  # σ*, in the units of y; None for a textbook posterior
     term_scales: Sequence[float] = ()  # of the prior on each term's sd, in the units of y
     unidentified: Sequence[str] = ()  # coefficients to which the data set no limit
+    freedom: Sequence[float] = ()  # the effective degrees of freedom of each calibrated smooth

@@ -68,7 +68,7 @@ def visible(model: Model, state: State) -> Variables:
     """The variables that users see."""
     values = {"beta": state.beta, "sigma": state.sigma}
     for term, latent in zip(model.terms, state.effects, strict=True):
-        values |= {f"{term.kind.name}_effect": latent.flat, f"{term.kind.name}_sd": latent.precision**-0.5}
+        values |= effects.visible(term, latent)
     return values
 
 

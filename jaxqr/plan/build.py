@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxqr.core.axes import Numeric
+from jaxqr.core.axes import Draws, Numeric
 from jaxqr.data.basis import Coordinates
 from jaxqr.kernels.model import Model, Pilot
 from jaxqr.outcomes import Continuous
@@ -16,13 +16,16 @@ from jaxqr.plan.dataset import Dataset, Units, stacked
 from jaxqr.plan.fence import within_reach
 from jaxqr.plan.locate import locate
 from jaxqr.plan.pilot import Guess, approximate
+from jaxqr.plan.smooths import split
 from jaxqr.priors import Normal, Prior
 from jaxqr.priors.scale import Fixed
 from jaxqr.spec import Spec
+from jaxqr.terms.smooth import SmoothColumns
 
 MOST_CROWDING = 1.5  # beyond it, the unshrunk fit is too noisy to bend a shrinkage prior's loss around
 TEXTBOOK_WEAK_SD = 10.0  # times the root mean square of y, beside a stated scale
 LATENT_TERM_SCALE = 2.5  # of the prior on a term's sd, when y has no units
+SMOOTHS_STREAM = 5  # of a seed: the chains and the prior take earlier ones
 JOINT_ROWS = 4  # for each column, from which a move of all the coefficients at once is often accepted
 
 Chooser = Callable[[Dataset, float], tuple[Coordinates, Prior, int]]
@@ -45,6 +48,7 @@ class Plan(NamedTuple):
     calibrated: Calibrated | None  # None if the scale is stated
     weak_sd: float  # of the default prior, in the data set's working units
     settled: bool
+    smooths: split.Learnt | None  # in a calibrated plan they are not in the model, but in its offset
 
 
 def as_given(spec: Spec, X: Numeric, y: Numeric, tau: Numeric, **parts: Numeric) -> Model:
@@ -57,9 +61,11 @@ def as_given(spec: Spec, X: Numeric, y: Numeric, tau: Numeric, **parts: Numeric)
 def build(spec: Spec, datasets: Sequence[Dataset], levels: Sequence[float], few_lanes: bool = True) -> list[Plan]:
     """A plan for each data set at its level. The data sets have one shape, and may be the same object."""
     select, stated = spec.prior is not None and too_wide(datasets[0]), spec.stated_scale is not None
+    smooths = [None] * len(levels) if stated else split.learn(datasets, levels)
+    datasets = [one.remainder(dataset) if one else dataset for one, dataset in zip(smooths, datasets, strict=True)]
     found = [None] * len(levels) if stated else calibrate(datasets, levels, select)
     choose = functools.cache(functools.partial(_coordinates, spec))  # so that levels share their X
-    plans = [_plan(spec, *one, choose) for one in zip(datasets, levels, found, strict=True)]
+    plans = [_plan(spec, *one, choose) for one in zip(datasets, levels, found, smooths, strict=True)]
 
     rows, columns = datasets[0].basis.X.shape
     regular = any(not one.basis.defect for one in datasets) and (rows >= 2 * columns or not spec.shrinks)
@@ -70,8 +76,22 @@ def build(spec: Spec, datasets: Sequence[Dataset], levels: Sequence[float], few_
     return [p._replace(model=p.model.replace(joint=regular, pilot=p.start if marginal else None)) for p in plans]
 
 
-def _plan(spec: Spec, dataset: Dataset, tau: float, found: Calibrated | None, choose: Chooser) -> Plan:
+def with_smooths(plans: Sequence[Plan], draws: Draws, seed: int) -> Draws:
+    """The draws, whose third axis is the plans', with the smooths that the chains left out, and all constraints met."""
+    if learnt := [plan.smooths for plan in plans if plan.smooths]:
+        draws = draws | split.draws(learnt, draws["beta"], [seed, SMOOTHS_STREAM])
+    for term in learnt[0].terms if learnt else plans[0].model.terms:
+        if isinstance(term, SmoothColumns):
+            draws = draws | {f"{term.name}_effect": term.constrained(draws[f"{term.name}_effect"])}
+    return draws
+
+
+def _plan(
+    spec: Spec, dataset: Dataset, tau: float, found: Calibrated | None, smooths: split.Learnt | None, choose: Chooser
+) -> Plan:
     """The model in the prior's coordinates and units."""
+    if smooths and found:
+        smooths, found = smooths.reconciled(dataset, found)
     problem, units = dataset.problem, dataset.units
     if found is None:
         net = units.into(dataset.net)
@@ -105,7 +125,7 @@ def _plan(spec: Spec, dataset: Dataset, tau: float, found: Calibrated | None, ch
         model = model.replace(outcome=Continuous(), weights=found.weights)
     origin = units.coefficients(np.zeros(len(chosen.matrix)), chosen.matrix)
     restore = Restore(origin, units.size * chosen.matrix, units.size)
-    plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled)
+    plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled, smooths)
     if found is None:
         return plan
     if spec.prior is None:

@@ -16,7 +16,7 @@ from jaxqr.inference import calibration
 from jaxqr.kernels.model import Model
 from jaxqr.kernels.summary import Summary, summarise
 from jaxqr.plan import lanes, screen
-from jaxqr.plan.build import Restore, as_given, build
+from jaxqr.plan.build import Plan, Restore, as_given, build, with_smooths
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.problems import Problems
 from jaxqr.plan.route import routed
@@ -26,6 +26,7 @@ from jaxqr.studies.scenario import LEVEL, Fits, Options, Scenario, Tile
 from jaxqr.terms import RandomIntercept, Term
 
 MOST_SKIPPED = 0.5  # of a chain's sweeps, beyond which it has failed
+SMOOTH_DRAWS = 200  # for a smooth's mean, which needs draws only if it is monotone
 
 
 @functools.partial(runner.program, one_core=True)
@@ -156,7 +157,22 @@ class Default(Bayesian):
         restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
         run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
         settled = np.array([plan.settled for plan in plans])
-        return Sampled(runner.launch(run, model, tile.seed.T, start, restore), restore.size, settled, datasets)
+        summary = runner.launch(run, model, tile.seed.T, start, restore)
+        return Sampled(
+            _with_smooths(summary, plans, tile) if plans[0].smooths else summary, restore.size, settled, datasets
+        )
+
+
+def _with_smooths(summary: Summary, plans: list[Plan], tile: Tile) -> Summary:
+    """With the means of each lane's smooths, in the unit of its other variables."""
+    kept, means = np.asarray(summary.kept, float), []
+    for lane, plan in enumerate(plans):
+        beta = kept[None, :: len(kept) // SMOOTH_DRAWS + 1, None, :, lane]
+        draws = with_smooths(
+            [plan], {"beta": beta - beta.mean(1) + np.asarray(summary.mean)[:, lane]}, tile.seed[lane, 0]
+        )
+        means.append({name: draws[name].mean((0, 1, 2)) / plan.restore.size for name in draws.keys() - {"beta"}})
+    return summary._replace(others=summary.others | jax.tree.map(lambda *lanes: np.stack(lanes, -1), *means))
 
 
 @dataclasses.dataclass(frozen=True)

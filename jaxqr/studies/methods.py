@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxqr import checks, priors, runner
 from jaxqr.classical import batch, errors, least_squares, wild
+from jaxqr.data import formulas
 from jaxqr.fitting.classical import sandwich_errors
 from jaxqr.inference import calibration
 from jaxqr.plan.algebra import times
@@ -99,7 +100,7 @@ def resolve(value: object) -> Method:
         return NAMED[str(value)]
     if isinstance(value.get("fit"), dict) and len(value) == 1:
         for key in value["fit"]:
-            checks.choice("a key of fit", key, [f.name for f in dataclasses.fields(Default) if f.name != "terms"])
+            checks.choice("a key of fit", key, [f.name for f in dataclasses.fields(Default)])
         return Default(**value["fit"] | _parts(value["fit"]))
     for key in value:
         checks.choice("a method's key", key, ("prior", "scale", "moves"))
@@ -107,12 +108,14 @@ def resolve(value: object) -> Method:
 
 
 def _parts(keys: Json) -> Options:
-    """The prior and the scale, where a table gives them by name or as tables."""
-    found = {}
+    """The prior, the scale and smooths, where a table gives them by name or as tables."""
+    found: Options = {}
     if "prior" in keys:
         prior = dict(keys["prior"]) if isinstance(keys["prior"], dict) else {"name": keys["prior"]}
         checks.choice("prior", name := prior.pop("name", None), priors.BY_NAME)
         found["prior"] = _built(priors.BY_NAME[name], prior)
+    if "terms" in keys:
+        found["terms"] = formulas.smooths_in(keys["terms"])
     if isinstance(keys.get("scale"), dict):
         found["scale"] = _built(InverseGamma, keys["scale"])
     return found

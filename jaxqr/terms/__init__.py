@@ -2,6 +2,7 @@
 
 from jaxqr.terms.base import Term
 from jaxqr.terms.intercepts import RandomIntercept
+from jaxqr.terms.smooth import Smooth
 
 BY_NAME: dict[str, type[Term]] = {}
 
@@ -12,5 +13,6 @@ def register(kind: type[Term]) -> None:
 
 
 register(RandomIntercept)
+register(Smooth)
 
-__all__ = ["BY_NAME", "RandomIntercept", "Term", "register"]
+__all__ = ["BY_NAME", "RandomIntercept", "Smooth", "Term", "register"]

@@ -1,0 +1,148 @@
+"""Taking the smooths out of a data set for the builder, and putting them back beside the draws of the coefficients."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxqr.plan import subset
+from jaxqr.plan.algebra import compare
+from jaxqr.plan.calibrate import Calibrated, too_wide
+from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.smooths import filling, level, middle, variances
+from jaxqr.plan.smooths.rows import ORDINARY, Rows, layout
+from jaxqr.plan.smooths.variances import ABSENT
+from jaxqr.terms.smooth import SmoothColumns
+
+FARTHEST = 1e12  # working units: a wild code counts by its side alone, and its square must not overflow
+
+
+class Learnt(NamedTuple):
+    """The normal law of one problem's β, followed by its smooths' effects, in the data's units.
+
+    Its errors are `shared` times normals that all levels share, plus `own` times the level's.
+    """
+
+    terms: Sequence[SmoothColumns]
+    tau: float
+    mean: np.ndarray
+    shared: np.ndarray
+    own: np.ndarray
+    freedom: list[float]  # of each smooth
+    whole: bool  # whether the law covers all of β. If that has too many elements, the effects do not follow it
+    plain: bool  # whether it is of the responses themselves, and not of filled-in ones
+
+    @property
+    def columns(self) -> int:
+        """The length of β."""
+        return len(self.mean) - sum(term.values.shape[1] for term in self.terms)
+
+    def by_term(self, effects: np.ndarray) -> list[np.ndarray]:
+        """Each smooth's part of the last axis."""
+        return np.split(effects, np.cumsum([term.values.shape[1] for term in self.terms[:-1]], dtype=int), -1)
+
+    def remainder(self, dataset: Dataset) -> Dataset:
+        """The data set with the fitted smooths as an offset, in the same working units."""
+        parts = zip(self.terms, self.by_term(self.mean[self.columns :]), strict=True)
+        offset = np.sum([term.times(u) for term, u in parts], 0) + (0 if dataset.offset is None else dataset.offset)
+        others = [term for term in dataset.terms if not isinstance(term, SmoothColumns)]
+        remainder = dataclasses.replace(dataset, offset=offset, terms=others)
+        remainder.units = dataset.units
+        return remainder
+
+    def reconciled(self, remainder: Dataset, found: Calibrated) -> tuple["Learnt", Calibrated]:
+        """Both, with one law for β. The remainder's calibration takes the smooths as known, so it may be too narrow."""
+        if not self.whole:
+            return self, found
+        (_, matrix, inverse), units, first = remainder.basis.white, remainder.units, slice(self.columns)
+        errors = inverse @ np.hstack([self.shared[first], self.own[first]]) / units.size
+        versus = compare((errors @ errors.T)[None], found.covariance[None])
+        ratios, axes, duals = (part[0] for part in versus)
+        widen = (axes * np.sqrt(np.maximum(ratios, 1))) @ duals.T
+        found = found._replace(stretch=widen @ found.stretch, covariance=widen @ found.covariance @ widen.T)
+        gap = self.mean[first] - units.coefficients(found.centre + found.shift, matrix)
+        if self.plain:  # this estimate has borrowed from the middle
+            found, gap = found._replace(shift=found.shift + inverse @ gap / units.size), 0 * gap
+        more = units.size * matrix @ (axes * np.sqrt((1 - ratios).clip(0)))
+        below = (0, len(self.mean) - self.columns)
+        own = np.hstack([self.own, np.pad(more, (below, (0, 0)))])
+        return self._replace(mean=self.mean - np.pad(gap, below), own=own), found
+
+
+def learn(datasets: Sequence[Dataset], levels: Sequence[float]) -> list[Learnt | None]:
+    """For each data set at its level, unless they have no smooths. Levels of one data set share its middle."""
+    if not any(isinstance(term, SmoothColumns) for term in datasets[0].terms):
+        return [None] * len(levels)
+    model = functools.lru_cache(1)(_Model)
+    order = sorted(range(len(levels)), key=lambda k: id(datasets[k]))
+    found = {k: model(datasets[k]).at(levels[k]) for k in order}
+    return [found[k] for k in range(len(levels))]
+
+
+def draws(learnt: Sequence[Learnt], beta: np.ndarray, seed: Sequence[int]) -> dict[str, np.ndarray]:
+    """The smooths' effects, given draws of β whose last axes are (problems, columns), by Matheron's rule."""
+    rng, flat, levels = np.random.default_rng(seed), beta.reshape(-1, *beta.shape[-2:]), [one.tau for one in learnt]
+
+    def normals(*shape: int) -> np.ndarray:
+        values = rng.standard_normal((*shape, len(flat)), np.float32)
+        return np.asarray(values - values.mean(-1, float, keepdims=True))
+
+    shared = normals(max(one.shared.shape[1] for one in learnt))
+    bridge = variances.root(np.minimum.outer(levels, levels) - np.outer(levels, levels))
+    bridge /= np.linalg.norm(bridge, axis=1, keepdims=True)
+    own = np.tensordot(bridge, normals(len(levels), max(one.own.shape[1] for one in learnt)), 1)
+    found = []
+    for t, one in enumerate(learnt):
+        roots, first = np.hstack([one.shared, one.own]), one.columns
+        drawn = one.mean[:, None] + roots @ np.vstack([shared[: one.shared.shape[1]], own[t, : one.own.shape[1]]])
+        effects = drawn[first:].T
+        if one.whole:
+            unit = np.linalg.norm(roots[:first], axis=1)
+            response = roots[first:] @ np.linalg.pinv(roots[:first] / unit[:, None]) / unit
+            effects = effects + (flat[:, t] - drawn[:first].T) @ response.T
+        found.append(one.by_term(effects))
+    return {
+        f"{term.name}_effect": np.stack(parts, 1).reshape(*beta.shape[:-1], -1)
+        for term, *parts in zip(learnt[0].terms, *found, strict=True)
+    }
+
+
+class _Model:
+    """One data set's columns, and what its levels share."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, basis, problem = dataset, dataset.basis, dataset.problem
+        self.terms = [term for term in dataset.terms if isinstance(term, SmoothColumns)]
+        self.whole, (X, self.matrix, _) = not (basis.defect or too_wide(dataset)), basis.white
+        self.offset = 0.0 if problem.offset is None else problem.offset
+        y = (problem.y - self.offset + (0 if problem.jitter is None else problem.jitter)).clip(-FARTHEST, FARTHEST)
+        if not self.whole and X.shape[1] > 1:
+            likely = subset.likely_columns(basis.standard.X, y, problem.weights, basis.intercept) or [0]
+            X, self.matrix = basis.standard.X[:, likely], basis.standard.matrix[:, likely]
+        X, owners, blocks = layout(X, basis.intercept, self.terms)
+        self.rows = Rows(X, y, problem.weights, dataset.dependence, owners, blocks)
+        for number, term in enumerate(self.terms):
+            if term.values_at_knots is not None and (blocks[owners == number] == ABSENT).any():
+                raise ValueError(f"{term.name} cannot be monotone beside another term that holds its straight line")
+
+    @functools.cached_property
+    def middle(self) -> middle.Middle:
+        return middle.fit(self.rows)
+
+    def at(self, tau: float) -> Learnt:
+        dataset, units, owners = self.dataset, self.dataset.units, self.rows.owners
+        filled = filling.plain_rows(dataset, self.rows, tau)
+        centre = self.middle if filled is None else middle.fit(filled)
+        found = level.fit(filled or self.rows, centre, tau)
+
+        def restored(working: np.ndarray) -> np.ndarray:
+            beta = self.matrix @ working[owners == ORDINARY][int(not dataset.basis.intercept) :]
+            return np.asarray(units.size * np.concatenate([beta, working[owners != ORDINARY]]))
+
+        mean, shared, own = map(restored, found[:3])
+        mean[0] += units.centre
+        parts = found.freedom, abs(2 * tau - 1) * centre.log_scale.freedom  # an outer level bends with the scale too
+        freedom = [float(max(part[owners == number].sum() for part in parts)) for number in range(len(self.terms))]
+        return Learnt(self.terms, tau, mean, shared, own, freedom, self.whole, filled is None)

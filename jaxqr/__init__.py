@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jaxqr.fitting.classical import RqFit, rq
     from jaxqr.fitting.comparison import compare
     from jaxqr.fitting.result import Fit, load
+    from jaxqr.fitting.tables import table
     from jaxqr.sampling import gibbs, sample
     from jaxqr.studies.bayesian import Bayes, Default
     from jaxqr.studies.replay import replay
@@ -38,6 +39,7 @@ __all__ = [
     "rq_many",
     "run_study",
     "sample",
+    "table",
     "terms",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "rq_many": "classical.batch",
     "run_study": "studies.run",
     "sample": "sampling",
+    "table": "fitting.tables",
 }
 
 

@@ -34,7 +34,7 @@ def fit():
 def test_engel_agrees_with_the_classical_fit(fit):
     classical = jaxqr.rq("foodexp ~ income", engel(), LEVELS).summary("boot")
     table = fit.summary()
-    assert list(table) == ["estimate", "se", "lower", "upper", "ess_bulk", "ess_tail", "r_hat", "mcse"]
+    assert list(table) == ["estimate", "se", "lower", "upper", "p_value", "ess_bulk", "ess_tail", "r_hat", "mcse"]
     assert table.index.names == ["tau", "term"]
     assert ((table["estimate"] - classical["estimate"]).abs() < classical["se"]).all()
     assert (table["se"] / classical["se"]).between(0.6, 1.6).all()
@@ -302,6 +302,6 @@ def test_a_plot_shows_every_term_or_says_so():
     fit = jaxqr.rq("y ~ .", data)
     with pytest.warns(jaxqr.JaxqrWarning, match="the 60 largest of 65 coefficients"):
         figure = fit.plot()
-    assert len(figure.axes) == 60
+    assert len(figure.axes) == 1 and len(figure.axes[0].get_yticklabels()) in (59, 60)  # the intercept is left out
     assert "60 largest of 65" in figure.get_suptitle()
     assert len(fit.plot(fit.design.terms).axes) == 65

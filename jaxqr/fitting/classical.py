@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,14 @@ from jaxqr import checks, runner
 from jaxqr.classical import errors, wild
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
-from jaxqr.fitting import doubts, exact, inputs, plots
+from jaxqr.fitting import doubts, exact, inputs, pairing
 from jaxqr.fitting.exact import solve
 from jaxqr.fitting.fitted import Fitted
 from jaxqr.inference import calibration
+from jaxqr.inference.joint import Joint, Normal, Sampled, student_tails
 from jaxqr.outcomes import Continuous, check_loss
-from jaxqr.plan.calibrate import calibrate
+from jaxqr.plan.calibrate import Calibrated, calibrate
 from jaxqr.plan.dataset import Dataset
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 METHODS = {
     "sandwich": "adaptive sandwich",
@@ -31,6 +29,7 @@ METHODS = {
     "ker": "Powell kernel sandwich (ker)",
     "boot": "bootstrap",
 }
+REPLICATES = 1000
 
 
 def rq(
@@ -76,9 +75,11 @@ def rq(
     return result
 
 
-def sandwich_errors(datasets: Sequence[Dataset], levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+def sandwich_errors(
+    datasets: Sequence[Dataset], levels: Sequence[float], found: Sequence[Calibrated] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """Each problem's default errors, and its degrees of freedom: the rows from which its density is estimated."""
-    found = calibrate(datasets, levels)
+    found = found or calibrate(datasets, levels)
     errors = [one.errors(dataset) * one.efficiency**0.5 for one, dataset in zip(found, datasets, strict=True)]
     return np.array(errors), np.array([[one.near_rows / 2] for one in found])
 
@@ -109,7 +110,9 @@ class RqFit(Fitted):
             value += (self._penalties * np.abs(self.beta) * self.design.basis.spread).sum(1)
         return pd.Series(value, self._taus, name="objective")
 
-    def summary(self, se: str | None = None, level: float = 0.95, replicates: int = 1000) -> pd.DataFrame:
+    def summary(
+        self, se: str | None = None, level: float = 0.95, replicates: int = REPLICATES, simultaneous: bool = False
+    ) -> pd.DataFrame:
         """Estimates with "sandwich", "nid", "iid", "ker" or "boot" errors.
 
         The default is the sandwich that `fit` calibrates by, or with a penalty the bootstrap.
@@ -133,23 +136,16 @@ class RqFit(Fitted):
         values: np.ndarray | None
         with runner.progress(0, "fit", self._progress):
             if se == "sandwich":
-                values, freedom = self._sandwich
+                values, freedom = sandwich_errors(*self._calibrated)
             elif se == "boot" or (values := self._asymptotic(se)) is None:
                 if se != "boot":
                     checks.warn(f"ties or too few rows leave no density estimate for se={se!r}: using the bootstrap")
-                se, values = "boot", self._bootstrap(replicates, tame=not chosen)
+                se, values = "boot", self._bootstrap(replicates, tame=not chosen).std(0, ddof=1)
                 freedom = dependence.clusters[0].max() if one_way else freedom
         lower, upper = calibration.interval(self.beta, values, freedom, level)
-        name = f"{100 * level:g}% intervals: {'cluster ' * one_way}{METHODS[se]}"
-        return self._by_term({"estimate": self.beta, "se": values, "lower": lower, "upper": upper}, interval=name)
-
-    def plot(self, terms: Any = None, level: float = 0.95) -> "Figure":
-        """Coefficients across τ, with their intervals."""
-        return plots.coefficients(self, self.summary(level=level), terms, None)
-
-    def plot_quantiles(self, x: str | None = None) -> "Figure":
-        """Fitted quantiles against one column, over the data. Other columns stay at typical values."""
-        return plots.curves(self, x, lambda new: pd.concat({"estimate": self.predict(new)}, axis=1))
+        columns = {"estimate": self.beta, "se": values, "lower": lower, "upper": upper}
+        columns["p_value"] = student_tails(self.beta, values, freedom)
+        return self._summary(columns, level, simultaneous, self._interval_method(se))
 
     @property
     def _weights(self) -> np.ndarray:
@@ -160,13 +156,30 @@ class RqFit(Fitted):
         return wild.ordinary_range(self.design.y)
 
     @functools.cached_property
-    def _sandwich(self) -> tuple[np.ndarray, np.ndarray]:
+    def _calibrated(self) -> tuple[list[Dataset], list[float], list[Calibrated]]:
         """Where codes carry the fit, only its residuals keep their digits."""
         whole, (centre, reach), datasets = self._dataset, self._ordinary, []
         for fitted in self.beta @ self.design.X.T:
             carried = np.abs(fitted - centre).max() > wild.FAR * reach > 0
             datasets.append(dataclasses.replace(whole, y=whole.y - fitted) if carried else whole)
-        return sandwich_errors(datasets, self.levels.tolist())
+        return datasets, self.levels.tolist(), calibrate(datasets, self.levels.tolist())
+
+    @functools.cached_property
+    def _joint(self) -> Joint:
+        if self._penalties is not None:
+            with runner.progress(0, "fit", self._progress):
+                return Sampled(self.levels, self.beta, self._bootstrap(REPLICATES, tame=True))
+        datasets, _, found = self._calibrated
+        mu = self._dataset.fitted(means := {"beta": self.beta})
+        coupled = pairing.coupled(self._dataset, self.levels, means, mu, found, blurred=False)
+        roots = self.design.basis.white.matrix @ coupled.roots(np.array([one.covariance for one in found]))
+        roots *= np.array([[[d.units.size * one.efficiency**0.5]] for one, d in zip(found, datasets, strict=True)])
+        caution = pairing.caution(self._dataset, self.levels, pairing.CLASSICAL_CAUTION)
+        return Normal(self.levels, self.beta, roots, coupled.factors(), sandwich_errors(*self._calibrated)[1], caution)
+
+    def _interval_method(self, se: str | None = None) -> str:
+        se = se or ("sandwich" if self._penalties is None else "boot")
+        return "cluster " * ("cluster" in self.design.roles) + METHODS[se] + self._robustness()
 
     def _asymptotic(self, method: str) -> np.ndarray | None:
         design, (X, matrix, _) = self.design, self.design.basis.white
@@ -184,6 +197,7 @@ class RqFit(Fitted):
         return None if np.isnan(found).any() else np.array(found)
 
     def _bootstrap(self, replicates: int, tame: bool) -> np.ndarray:
+        """(replicates, levels, terms). The levels share their resamples."""
         cluster = self.design.index("cluster")
         count = len(self.design.y) if cluster is None else int(cluster.max()) + 1
         checks.memory(3 * replicates * len(self.design.terms), f"{replicates:,} bootstrap replicates")
@@ -195,14 +209,14 @@ class RqFit(Fitted):
             times = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(count, -1).astype(float)
             return times if cluster is None else times[cluster]
 
-        def spread(t: int) -> np.ndarray:
+        def resampled(t: int) -> np.ndarray:
             penalties = None if self._penalties is None else np.tile(self._penalties[t], (replicates, 1))
             beta = self.beta[t]
             design = exact.tamed(self.design, beta, self._ordinary) if tame else self.design
-            return exact.in_lanes(design, np.full(replicates, self.levels[t]), penalties, weights, beta).std(0, ddof=1)
+            return exact.in_lanes(design, np.full(replicates, self.levels[t]), penalties, weights, beta)
 
         runner.expect(replicates * len(self.levels))
-        return np.array([spread(t) for t in range(len(self.levels))])
+        return np.stack([resampled(t) for t in range(len(self.levels))], 1)
 
     def _heading(self) -> list[str]:
         penalty = "" if self._penalties is None else "; penalty: " + ", ".join(f"{value:.4g}" for value in self.penalty)

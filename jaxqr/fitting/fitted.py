@@ -1,31 +1,134 @@
-"""What Bayesian and classical fits share: coefficients, predictions, scores and displays."""
+"""What Bayesian and classical fits share: coefficients, tests, effects, predictions, scores and displays."""
 
+import functools
 import html
-from abc import ABC, abstractmethod
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from jaxqr.data.design import NUMBERS_FOR, Design
-from jaxqr.fitting import inputs
-from jaxqr.outcomes import Continuous, Survival, check_loss
+from jaxqr import checks
+from jaxqr.data.design import NUMBERS_FOR
+from jaxqr.fitting import calibration_check, centiles, curves, effects, inputs, joint_tests, plots
+from jaxqr.fitting.canvas import Labels
+from jaxqr.fitting.surface import Surface
+from jaxqr.inference.joint import at_once
+from jaxqr.outcomes import Binary, Continuous, Survival, check_loss
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-class Fitted(ABC):
-    """Linear quantiles of one response. `beta` is (levels, terms)."""
-
-    def __init__(self, design: Design, levels: np.ndarray, beta: np.ndarray, outcome: Continuous) -> None:
-        self.design, self.levels, self.beta, self.outcome = design, levels, beta, outcome
+class Fitted(Surface):
+    """All that a user can ask of either kind of fit."""
 
     @property
     def coef(self) -> pd.DataFrame:
         """The estimates, terms by tau."""
         return pd.DataFrame(self.beta.T, pd.Index(self.design.terms, name="term"), self._taus)
 
-    def predict(self, new: Any) -> pd.DataFrame:
-        """The quantiles for each row of `new`, sorted so that they never cross. A missing input gives NaN."""
-        return self._quantiles(self._linear(self.design.matrix(new), new), new)
+    def cov(self) -> pd.DataFrame:
+        """The joint covariance of all coefficients at all levels, indexed by (tau, term) both ways."""
+        checks.memory(3 * self.beta.size**2, f"the covariance of {self.beta.size:,} coefficients")
+        rows, index = np.eye(len(self.design.terms), self._joint.estimate.shape[1]), self._by_term({}).index
+        return pd.DataFrame(self._joint.covariance(rows[None]), index, index)
+
+    def test(self, terms: str | Sequence[str] | None = None, null: str = "zero") -> pd.DataFrame:
+        """Whether each term, and "all" of them, is "zero" at every level, or "constant" across the levels."""
+        return joint_tests.table(self, terms, null)
+
+    def effects(
+        self,
+        x: str | Sequence[str] | None = None,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        between: Sequence[Any] | None = None,
+        new: Any = None,
+        back_transform: bool = False,
+        simultaneous: bool = False,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Average marginal effects, through transforms and interactions, indexed by (tau, term, *by, *at).
+
+        Args:
+            x: A column or several; by default all. A quantity gets its slope, and a category its gap from the first.
+            by: Columns whose subgroups are averaged apart.
+            at: Values that every row is given, such as {"age": [30, 50]}.
+            between: Two values of `x` to compare, in place of its slope.
+            new: The rows to average over. The default is the fitted ones, with their weights.
+            back_transform: For a response such as log(y), the effects on y.
+            simultaneous: Whether each term's intervals hold at all levels and in all subgroups at once.
+            level: Of the intervals.
+        """
+        level = checks.share("level", level)
+        return effects.average(self, x, by, at, between, new, back_transform, simultaneous, level)
+
+    def cdf(self, new: Any) -> pd.Series:
+        """The centile, between 0 and 1, of each row's response. It needs a grid of levels."""
+        return pd.Series(
+            centiles.cdf(self._distribution, new), new.index if isinstance(new, pd.DataFrame) else None, name="cdf"
+        )
+
+    def simulate(self, new: Any = None, draws: int = 100, seed: int = 0, back_transform: bool = False) -> pd.DataFrame:
+        """Responses drawn from the fitted quantiles: a row for each row of `new`, and a column for each draw."""
+        draws, seed = checks.count("draws", draws), checks.count("seed", seed, least=0)
+        values = centiles.simulate(
+            self._distribution, self.design.frame if new is None else new, draws, seed, back_transform
+        )
+        index = self.design.row_names if new is None else new.index if isinstance(new, pd.DataFrame) else None
+        return pd.DataFrame(values, index, pd.RangeIndex(draws, name="draw"))
+
+    def calibration(self, new: Any = None, by: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """The `share` of rows below each quantile, and the range that chance allows, in bins of a column.
+
+        The default bins are those of the fitted middle quantile.
+        """
+        return calibration_check.shares(self, new, by, checks.share("level", level))
+
+    def plot(
+        self,
+        terms: Any = None,
+        level: float = 0.95,
+        *,
+        simultaneous: bool = False,
+        labels: Labels = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """Coefficients across τ with their bands. `labels` rename things, and `ax` are your own axes."""
+        return plots.coefficients(self, self.summary(level=level, simultaneous=simultaneous), terms, labels, ax)
+
+    def plot_quantiles(
+        self,
+        x: str | None = None,
+        level: float = 0.95,
+        *,
+        by: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        bands: bool | None = None,
+        simultaneous: bool = False,
+        back_transform: bool = False,
+        labels: Labels = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """Fitted quantiles against one column, over the data, with a panel for each category of `by`.
+
+        Other columns stay `at` the given values, or at typical ones. By default, up to five levels get `bands`.
+        """
+        options = {"level": level, "simultaneous": simultaneous, "back_transform": back_transform}
+        return curves.quantiles(self, x, by, at, True if simultaneous else bands, labels, ax, **options)
+
+    def plot_effects(self, *columns: Any, labels: Labels = None, ax: Any = None, **options: Any) -> "Figure":
+        """The table that `effects` gives for the same arguments, with a panel for each term."""
+        return plots.effects(self.effects(*columns, **options), labels, ax)
+
+    def plot_calibration(
+        self, new: Any = None, by: str | None = None, level: float = 0.95, *, labels: Labels = None, ax: Any = None
+    ) -> "Figure":
+        """The table that `calibration` gives."""
+        return plots.calibration(self.calibration(new, by, level), level, labels, ax)
 
     def score(self, new: Any = None) -> pd.Series:
         """The mean pinball loss at each level, on new data or on the fitted rows. Lower is better."""
@@ -41,7 +144,7 @@ class Fitted(ABC):
         return (1 - self.score(new) / np.where(baseline > 0, baseline, np.nan)).rename("pseudo_r2")
 
     @abstractmethod
-    def summary(self) -> pd.DataFrame:
+    def summary(self, *, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
         """Estimates, standard errors and intervals, indexed by (tau, term)."""
 
     @abstractmethod
@@ -67,12 +170,32 @@ class Fitted(ABC):
         """Those that are shown below the coefficients, by title."""
         return {}
 
-    def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
-        return X @ self.beta.T + self.design.offset_in(new)
+    @functools.cached_property
+    def _distribution(self) -> centiles.Distribution:
+        return centiles.Distribution(self)
 
-    def _quantiles(self, mu: np.ndarray, new: Any) -> pd.DataFrame:
-        values = inputs.on_rows(self.design, self.outcome, new).predicted(np.sort(mu, axis=1).T, self.levels[:, None])
-        return self._by_row(np.where(np.isnan(mu), np.nan, values.T), new)
+    def _summary(self, columns: dict[str, Any], level: float, simultaneous: bool, method: str) -> pd.DataFrame:
+        """The table of coefficients, from each one's own intervals."""
+        checks.choice("simultaneous", simultaneous, (True, False))
+        if simultaneous:
+            rows = np.eye(len(self.design.terms), self._joint.estimate.shape[1])
+            columns = at_once(columns, self._joint.widening(rows[None], level), level)
+        return self._by_term(columns, interval=self._interval_name(level, simultaneous, method))
+
+    def _facts(self) -> dict[str, list[str]]:
+        """What a table says below the estimates, for each level."""
+        design, censored = self.design, self._dataset.outcome.censored(self._dataset.y)
+        counts = {"Observations": len(design.y)} | ({"Censored": censored.sum()} if censored.any() else {})
+        for role in filter(design.roles.__contains__, inputs.CLUSTER_ROLES):
+            counts[f"Clusters: {design.roles[role]}"] = len(design.labels(role))
+        facts = {name: [str(count)] * len(self.levels) for name, count in counts.items()}
+        if not isinstance(self.outcome, Survival | Binary):
+            facts["Pseudo-R²"] = [f"{value:.3f}" for value in self.pseudo_r2()]
+        return facts
+
+    def _unidentified_pairs(self) -> set[tuple[float, str]]:
+        """The (level, coefficient) pairs to which the data set no limit."""
+        return set()
 
     def _scored(self, new: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         comparable(self.outcome)
@@ -82,13 +205,6 @@ class Fitted(ABC):
         if not (complete := ~np.isnan(y + quantiles[:, 0])).any():
             raise ValueError("the new data have no complete row")
         return y[complete], quantiles[complete], weights[complete]
-
-    @property
-    def _taus(self) -> pd.Index:
-        return pd.Index(self.levels, name="tau")
-
-    def _by_row(self, values: np.ndarray, new: Any) -> pd.DataFrame:
-        return pd.DataFrame(values, new.index if isinstance(new, pd.DataFrame) else None, self._taus)
 
     def _by_term(self, columns: dict[str, Any], **attrs: str) -> pd.DataFrame:
         terms, codes = np.unique(np.array(self.design.terms, object), return_inverse=True)
@@ -111,5 +227,5 @@ def comparable(outcome: Continuous) -> None:
 
 
 def _formats(table: pd.DataFrame) -> dict[str, Any]:
-    special = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}", "mcse": "{:.2g}"}
+    special = {"p_value": "{:.2g}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}", "mcse": "{:.2g}"}
     return {name: special.get(name, "{:.5g}").format for name in table}

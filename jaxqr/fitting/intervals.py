@@ -1,15 +1,20 @@
 """Intervals for linear functions of the coefficients: the draws' own, or a sandwich's around a textbook posterior."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtr
+from scipy.linalg import block_diag
+from scipy.special import ndtr
 
 from jaxqr.core.axes import Draws
-from jaxqr.inference import calibration
+from jaxqr.fitting import pairing
+from jaxqr.inference import calibration, coupling
 from jaxqr.inference.calibration import Calibration
+from jaxqr.inference.joint import Normal, roots_of, student_tails, tail_share
+from jaxqr.plan.algebra import compare
 from jaxqr.plan.dataset import Dataset
 from jaxqr.terms.base import Columns
 
@@ -40,12 +45,14 @@ class OfDraws:
         """Every coefficient, as (levels, terms)."""
         return described(self._draws["beta"], level)
 
+    def p_values(self) -> np.ndarray:
+        """For each coefficient, one minus the level of the interval that just reaches zero."""
+        return tail_share(self._draws["beta"])
+
     def contrast(self, weights: np.ndarray, level: float) -> tuple[Interval, float]:
         """Σ weights·β, for weights of shape (levels, terms), with its p-value."""
         draws = np.einsum("dtp,tp->d", self._draws["beta"], weights)
-        found, tails = described(draws, level), 2 * min((draws >= 0).mean(), (draws <= 0).mean())
-        # Beyond the last draw, a normal tail says more than zero does.
-        return found, min(tails or min(2 * ndtr(-abs(found.estimate) / found.se), 2 / len(draws)), 1)
+        return described(draws, level), float(tail_share(draws))
 
     def margins(self, t: int, X: np.ndarray, terms: Sequence[Columns], level: float) -> np.ndarray:
         """How far below and above its estimate each row's interval ends, at level number t."""
@@ -75,6 +82,10 @@ class OfSandwich(OfDraws):
         se, freedom = self._each(lambda one: one.se(self._matrix)), self._each(lambda one: [one.freedom])
         return _widened(super().coefficients(level), se, freedom, level)
 
+    def p_values(self) -> np.ndarray:
+        se, freedom = self._each(lambda one: one.se(self._matrix)), self._each(lambda one: [one.freedom])
+        return np.maximum(super().p_values(), student_tails(self._draws["beta"].mean(0), se, freedom))
+
     def contrast(self, weights: np.ndarray, level: float) -> tuple[Interval, float]:
         raw, rows = super().contrast(weights, level)[0], weights @ self._matrix
         errors = {t: self._levels[t].se(rows[t, None])[0] for t in np.flatnonzero(weights.any(1))}
@@ -86,8 +97,24 @@ class OfSandwich(OfDraws):
         se, freedom = np.sqrt(max(variance, 0)), min(self._levels[t].freedom for t in errors)
         if len(errors) > 1:  # the levels' chains are independent, so their draws say nothing about such a contrast
             raw = raw._replace(lower=raw.estimate, upper=raw.estimate)
-        p_value = 2 * stdtr(freedom, -abs(raw.estimate) / se) if se else float(raw.estimate == 0)
-        return _widened(raw, se, freedom, level), p_value
+        return _widened(raw, se, freedom, level), float(student_tails(raw.estimate, se, freedom))
+
+    def joint(self, effects: np.ndarray, means: Draws) -> Normal:
+        """Of the coefficients and these draws of terms' effects, which stay as they are, apart from the coefficients.
+
+        In each direction it is as wide as the widest of the covariances that `se` chooses among.
+        """
+        dataset, levels = self._levels[0].dataset, self._each(lambda one: one.tau)
+        kinds, slopes = self._each(lambda one: one.covariances).swapaxes(0, 1), self._each(lambda one: one.slopes)
+        covariance = functools.reduce(_widest, kinds)
+        of_rows = coupling.bridge(levels) if dataset.outcome.known_scale is None else coupling.correlation(slopes)
+        coupled = coupling.Coupling.of(covariance, kinds[-1] if dataset.dependence else covariance, of_rows)
+        coupled = pairing.with_dependence(coupled, dataset, means, slopes)
+        own = roots_of((effects - effects.mean(0)).swapaxes(0, 1))
+        roots = [block_diag(*pair) for pair in zip(self._matrix @ coupled.roots(covariance), own, strict=True)]
+        factors = [*coupled.factors(), *[np.linalg.cholesky(of_rows)] * own.shape[-1]]
+        estimate, freedom = np.hstack([means["beta"], effects.mean(0)]), self._each(lambda one: one.freedom)
+        return Normal(levels, estimate, np.array(roots), np.array(factors), freedom)
 
     def margins(self, t: int, X: np.ndarray, terms: Sequence[Columns], level: float) -> np.ndarray:
         se = self._levels[t].se(X @ self._matrix)
@@ -97,6 +124,11 @@ class OfSandwich(OfDraws):
 
     def _each(self, get: Callable[[Calibration], object]) -> np.ndarray:
         return np.array([get(one) for one in self._levels])
+
+
+def _widest(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    versus = compare(second, first)
+    return np.asarray(versus.matrix(np.maximum(versus.ratios, 1)))
 
 
 def _widened(raw: Interval, se: np.ndarray, freedom: np.ndarray | float, level: float) -> Interval:

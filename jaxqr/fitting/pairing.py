@@ -1,12 +1,21 @@
-"""A calibrated fit's draws, paired across its levels."""
+"""How a fit's levels are correlated, and a calibrated fit's draws, paired accordingly."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxqr.core.axes import Draws
 from jaxqr.fitting.settings import Settings
 from jaxqr.inference import coupling
+from jaxqr.inference.coupling import Coupling
+from jaxqr.plan import rate
 from jaxqr.plan.build import Plan
+from jaxqr.plan.calibrate import Calibrated
 from jaxqr.plan.dataset import Dataset
+
+# How far the variance of a change across levels is overstated: over the rows near a quantile, and over the clusters.
+POSTERIOR_CAUTION, CLASSICAL_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 7.0, 3.5, 4.0, 1.5
+SHARED_DIRECTIONS = 4  # in which dependence adds most. The others would only add noise
 
 
 def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: list[Plan]) -> Draws:
@@ -18,15 +27,8 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     means = {name: values.mean(1) for name, values in flat.items()}
     white = (flat["beta"] - means["beta"][:, None]) @ inverse.T / size
     found = [plan.calibrated for plan in plans if plan.calibrated]
-    covariance, independent = np.array([one.covariance for one in found]), np.array([one.independent for one in found])
-    if found[0].slopes is None:
-        mu = np.array([one.fitted({name: means[name][t] for name in means}) for t, one in enumerate(sampled)])
-        slopes, of_rows = dataset.outcome.slope(dataset.y, mu, levels[:, None]), coupling.bridge(levels)
-    else:
-        slopes = np.array([one.slopes for one in found])
-        of_rows = coupling.correlation(slopes)
-    shared = _shared(dataset, slopes, means) if dataset.terms or dataset.dependence else of_rows
-    targets = coupling.mixed(white, of_rows, covariance, independent, shared, not settings.prior)
+    mu = np.array([one.fitted({name: means[name][t] for name in means}) for t, one in enumerate(sampled)])
+    targets = coupled(dataset, levels, means, mu, found, not settings.shrinks).mixed(white, not settings.prior)
 
     for t in range(1, len(levels)):
         beta = coupling.reordered(flat["beta"][t], targets[t] @ matrix.T, inverse / size)
@@ -41,8 +43,38 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     return {name: np.ascontiguousarray(flat[name].swapaxes(0, 1)).reshape(draws[name].shape) for name in draws}
 
 
-def _shared(dataset: Dataset, slopes: np.ndarray, means: dict[str, np.ndarray]) -> np.ndarray:
-    """The correlation between levels of what dependent rows have in common."""
+def coupled(
+    dataset: Dataset, levels: np.ndarray, means: Draws, mu: np.ndarray, found: Sequence[Calibrated], blurred: bool
+) -> Coupling:
+    """Of estimates that are posterior means, and so `blurred`, or are the classical ones."""
+    covariance, independent = np.array([one.covariance for one in found]), np.array([one.independent for one in found])
+    if found[0].slopes is None:
+        slopes = dataset.outcome.slope(dataset.y, mu, levels[:, None])
+        of_rows = coupling.bridge(levels, np.array([one.crowding for one in found]) if blurred else None)
+    else:
+        slopes = np.array([one.slopes for one in found])
+        of_rows = coupling.correlation(slopes)
+    return with_dependence(Coupling.of(covariance, independent, of_rows), dataset, means, slopes)
+
+
+def with_dependence(rows: Coupling, dataset: Dataset, means: Draws, slopes: np.ndarray) -> Coupling:
+    """The coupling with the correlation of what dependent rows have in common."""
     if dataset.terms:
-        return coupling.correlation(np.hstack([means[f"{term.name}_effect"] for term in dataset.terms]))
-    return coupling.correlation(dataset.dependence.units(slopes))
+        effects = np.hstack([means[f"{term.name}_effect"] for term in dataset.terms])
+        return rows._replace(shared=coupling.correlation(effects))
+    if not (dependence := dataset.dependence):
+        return rows
+    ways, shares = len(dependence.clusters) + (dependence.periods is not None), (1 - rows.from_rows).mean(1)
+    excess = np.zeros(rows.of_rows.shape)
+    for j in np.argsort(-shares)[:SHARED_DIRECTIONS]:
+        gradients = slopes * dataset.problem.weights * (dataset.basis.white.X @ rows.directions[:, j])
+        units = dependence.units(gradients)
+        excess += shares[j] ** 2 * (units @ units.T - ways * gradients @ gradients.T)
+    return rows._replace(shared=coupling.nearest_correlation(excess))
+
+
+def caution(dataset: Dataset, levels: np.ndarray, allowance: float) -> float:
+    """The factor by which the default covariance overstates the variance of a change across levels."""
+    near_rows = rate.near_rows(dataset.problem._replace(tau=levels))
+    few_clusters = max((CLUSTER_CAUTION / (index.max() + 1) for index in dataset.dependence.clusters), default=0)
+    return float(min(1 + allowance * np.mean(1 / near_rows) + few_clusters, MOST_CAUTION))

@@ -1,23 +1,30 @@
-"""Figures. They are built without pyplot, so they change none of its state."""
+"""Figures of coefficients, effects, calibration and chains."""
 
-import io
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.fitting.fitted import Fitted
+from jaxqr.fitting import canvas
+from jaxqr.fitting.canvas import BLUE, GREY, MARKERS, ORANGE, SERIES, Labels, text
+from jaxqr.fitting.surface import Surface
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MOST_PANELS = 60  # more are slow to draw and too many to read
-BLUE, ORANGE = "#1f6fb2", "#d9661f"
+FEW_PANELS = 12  # of the terms that a plot chooses by itself. More go into one panel, a line each
+MOST_LEVELS = 5  # side by side in one panel
+MOST_BANDS = 2  # can overlap and still be told apart
+FEWEST_FOR_CURVE = 6  # values of a column, for an effect to be drawn along it
+UNLIKE_UNITS = 20  # the widest interval over the narrowest, from which terms cannot share an axis as they are
+_figure, _text = canvas.figure, text
 
 
-def chosen(fit: Fitted, terms: Any) -> list[int]:
+def chosen(fit: Surface, terms: Any) -> list[int]:
     """The columns to draw: those named, or all, or the largest if they are many."""
     if terms is not None:
         return checks.columns("terms", terms, fit.design.positions)
@@ -27,58 +34,82 @@ def chosen(fit: Fitted, terms: Any) -> list[int]:
     return sorted(np.argsort(-size)[:MOST_PANELS])
 
 
-def coefficients(fit: Fitted, table: pd.DataFrame, terms: Any, classical: np.ndarray | None) -> "Figure":
-    """One panel for each term, across τ."""
-    columns = chosen(fit, terms)
-    across = min(len(columns), 2 if len(columns) == 4 else 3 if len(columns) <= 9 else 4)
-    down = -(-len(columns) // across)
-    figure = _figure(max(3.4 * across, 5), 2.6 * down + 0.5)
-    for number, column in enumerate(columns, 1):
-        axes, rows = figure.add_subplot(down, across, number), table.iloc[column :: len(fit.design.terms)]
-        if len(fit.levels) > 1:
-            axes.fill_between(fit.levels, rows["lower"], rows["upper"], color=BLUE, alpha=0.2, lw=0)
-        else:
-            axes.vlines(fit.levels, rows["lower"], rows["upper"], color=BLUE)
-        axes.plot(fit.levels, rows["estimate"], "o-", color=BLUE, ms=4, label="estimate")
+def coefficients(fit: Surface, table: pd.DataFrame, terms: Any, labels: Labels, ax: Any) -> "Figure":
+    """A panel for each term, across τ. One level, many terms or one given axes get a line for each term."""
+    columns, names = chosen(fit, terms), fit.design.terms
+    some = terms is None and len(columns) < len(names)
+    note = table.attrs["interval"] + (f"; the {len(columns)} largest of {len(names)} coefficients" if some else "")
+    unfit_for_panels = len(columns) > FEW_PANELS or len(fit.levels) == 1
+    if terms is None and unfit_for_panels if ax is None else np.size(ax) == 1 < len(columns):
+        slopes = columns[1:] if terms is None and fit.design.intercept and columns[0] == 0 else columns
+        return _forest(fit, table, slopes or columns, labels, ax, note)
+    (figure, grid), classical = canvas.panels(len(columns), ax, note=note), fit._classical_beta()
+    for axes, column in zip(grid, columns, strict=True):
+        rows = table.iloc[column :: len(names)]
+        _estimates(axes, fit.levels, rows, 0, "estimate", band=len(fit.levels) > 1)
         if classical is not None:
-            axes.plot(fit.levels, classical[:, column], "x--", color=ORANGE, lw=1, label="classical")
-        if rows["lower"].min() < 0 < rows["upper"].max():
-            axes.axhline(0, color="0.5", lw=0.7)
-        axes.set(title=_text(fit.design.terms[column]), xlabel="τ", xlim=(0, 1))
+            axes.plot(fit.levels, classical[:, column], "x--", color=ORANGE, lw=0.8, ms=4, label="classical")
+        _zero_line(axes, rows)
+        axes.set(xlabel="τ", xlim=(0, 1))
+        axes.set_title(text(names[column], labels), fontsize="medium", wrap=True)
     if classical is not None:
-        figure.axes[0].legend(frameon=False, fontsize="small")
-    some = terms is None and len(columns) < len(fit.design.terms)
-    note = f"; the {len(columns)} largest of {len(fit.design.terms)} coefficients" if some else ""
-    figure.suptitle(_text(table.attrs["interval"] + note), fontsize="small")
+        grid[0].legend(frameon=False, fontsize="small")
     return figure
 
 
-def curves(fit: Fitted, x: str | None, predict: Callable[[pd.DataFrame], pd.DataFrame]) -> "Figure":
-    """The fitted quantiles along one numeric column."""
-    from matplotlib import colormaps
+def effects(table: pd.DataFrame, labels: Labels, ax: Any) -> "Figure":
+    """A panel for each term. It runs across τ, or along a column that is given many values."""
+    rows, keys = table.reset_index(drop=True), table.index.to_frame(index=False)
+    terms, others = keys.iloc[:, 1], list(range(2, keys.shape[1]))
+    long = [k for k in others if keys.dtypes.iloc[k].kind in "if" and keys.iloc[:, k].nunique() >= FEWEST_FOR_CURVE]
+    along = long[-1] if long else 0
+    levels = keys.iloc[:, 0].unique()
+    shown = keys.iloc[:, 0].isin(levels[canvas.few_levels(levels, 3)] if along else levels)
+    apart = [k for k in [0, *others] if k != along and keys.iloc[:, k].nunique() > 1]
+    captions = [
+        keys.iloc[:, k].map(lambda value, k=k: setting(keys.columns[k] if k else "τ", value, labels)).astype(str)
+        for k in apart
+    ]
+    series = pd.Series([", ".join(parts) for parts in zip(*captions, strict=True)] if apart else [""] * len(rows))
+    if (count := series[shown].nunique()) > len(SERIES):
+        raise ValueError(f"by and at make {count} lines, and a plot can tell {len(SERIES)} apart: use fewer values")
+    size = canvas.PANEL if terms.nunique() > 1 else (5.5, 3.6)
+    figure, grid = canvas.panels(terms.nunique(), ax, size, table.attrs["interval"])
+    for axes, term in zip(grid, terms.unique(), strict=True):
+        lines = []
+        for number, name in enumerate(series[shown].unique()):
+            some = keys.iloc[:, along][shown & (terms == term) & (series == name)].sort_values()
+            x, band = some.to_numpy(float), len(some) > 1 and (count <= MOST_BANDS or along > 0)
+            dodge = 0 if band else (number - (count - 1) / 2) / count * min(np.diff(x).min(initial=1) / 2, 0.1)
+            lines += _estimates(axes, x + dodge, rows.loc[some.index], number, name, band)
+        _zero_line(axes, rows[terms == term])
+        axes.set(xlabel=text(keys.columns[along], labels) if along else "τ", xlim=None if along else (0, 1))
+        axes.set_title(text(term, labels), fontsize="medium", wrap=True)
+    grid[0].set_ylabel(f"Effect on {text(table.attrs['response'], labels)}")
+    if count > 1:
+        grid[-1].legend(lines, list(series[shown].unique()), frameon=False, fontsize="small")
+    return figure
 
-    frame, used = fit.design.frame, fit.design.predictors
-    numeric = [name for name in used if not used[name] and frame[name].dtype != "category"]
+
+def calibration(table: pd.DataFrame, level: float, labels: Labels, ax: Any) -> "Figure":
+    """The share of rows below each quantile, in bins, over the band that chance allows."""
+    note = f"Each share should lie in its level's band in {100 * level:g}% of the bins"
+    (figure, (axes,)), levels = canvas.panels(1, ax, (5.8, 4.2), note), table.index.unique(0).to_numpy()
+    levels, places = levels[canvas.few_levels(levels, MOST_LEVELS)], table.index.unique(1)
+    numeric = places.dtype.kind in "if" and len(places) > 2
+    x = places.to_numpy(float) if numeric else np.arange(len(places))
+    for tau, colour in zip(levels, canvas.level_colours(levels), strict=True):
+        rows = table.xs(tau, level=0)
+        if numeric:
+            axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.15, lw=0)
+        else:
+            axes.bar(x, rows["upper"] - rows["lower"], 0.6, rows["lower"], color=colour, alpha=0.15, lw=0)
+        axes.plot(x, rows["share"], "o-" if numeric else "o", color=colour, ms=4, lw=1)
+        axes.axhline(tau, color=colour, lw=0.6, ls=":")
     if not numeric:
-        raise ValueError("the formula has no numeric column to draw the quantiles against")
-    x = numeric[0] if x is None else x
-    checks.choice("x", x, numeric)
-    grid = np.linspace(float(frame[x].min()), float(frame[x].max()), 200)
-    typical = {name: frame[name].median() if name in numeric else frame[name].mode()[0] for name in used}
-    table = predict(pd.DataFrame(typical | {x: grid}))
-
-    figure = _figure(6.4, 4.2)
-    axes, some = figure.add_subplot(), slice(None, None, max(1, len(frame) // 5000))
-    axes.scatter(frame[x][some], fit.design.observed()[some], s=9, color="0.55", alpha=0.6, lw=0)
-    for tau in fit.levels[::-1]:
-        colour = colormaps["viridis"](0.85 * tau)
-        axes.plot(grid, table["estimate", tau], color=colour, label=f"τ = {tau:g}")
-        if "lower" in table:
-            axes.fill_between(grid, table["lower", tau], table["upper", tau], color=colour, alpha=0.15, lw=0)
-    held = checks.listed((f"{k} = {v:.4g}" if k in numeric else f"{k} = {v}" for k, v in typical.items() if k != x), 4)
-    axes.set(xlabel=_text(x), ylabel=_text(fit.design.response))
-    axes.set_title(_text(f"at {held}") if held else "", fontsize="small")
-    figure.legend(loc="outside right upper", frameon=False, fontsize="small")
+        axes.set_xticks(x, [text(place, labels) for place in places], rotation=90 * (len(x) > 8))
+    axes.set_yticks(levels, [f"{tau:g}" for tau in levels])
+    axes.set(xlabel=text(table.index.names[1], labels), ylabel="Share of rows below the fitted quantile")
     return figure
 
 
@@ -87,13 +118,13 @@ def traces(panels: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
     from arviz_stats.base import array_stats
 
     down = max(map(len, panels.values()))
-    figure = _figure(max(5.2 * len(panels), 7), 1.1 * down + 0.8)
+    figure = canvas.figure(max(5.2 * len(panels), 7), 1.1 * down + 0.8)
     grid = figure.subplots(down, 2 * len(panels), squeeze=False, width_ratios=[3, 1] * len(panels))
     for column, (title, series) in enumerate(panels.items()):
         for row, (name, draws) in enumerate(series.items()):
             trace, histogram = grid[row, 2 * column : 2 * column + 2]
             trace.plot(draws.T, lw=0.4, alpha=0.8)
-            trace.set(ylabel=_text(name), xlim=(0, draws.shape[1]))
+            trace.set(ylabel=text(name), xlim=(0, draws.shape[1]))
             trace.tick_params(labelbottom=row == down - 1, labelsize="small")
             histogram.hist(draws.ravel(), 40, density=True, orientation="horizontal", color=BLUE, alpha=0.45)
             if np.ptp(draws) > 0 and (draws != 0).all():
@@ -101,23 +132,52 @@ def traces(panels: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
                 histogram.plot(density, points, color=BLUE, lw=1)
             histogram.set(ylim=trace.get_ylim())
             histogram.set_axis_off()
-        grid[0, 2 * column].set_title(_text(title))
+        grid[0, 2 * column].set_title(text(title))
         grid[-1, 2 * column].set_xlabel("kept draw")
     return figure
 
 
-def _figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure
+def setting(name: str, value: object, labels: Labels) -> str:
+    """A column at a value, or the user's label for that."""
+    plain = f"{value:.6g}" if isinstance(value, float) else str(value)
+    whole = f"{name} = {plain}"
+    return text(whole, labels) if whole in (labels or {}) else f"{text(name, labels)} = {text(plain, labels)}"
 
-    figure = Figure((width, height), layout="constrained")
 
-    def png() -> bytes:
-        figure.savefig(buffer := io.BytesIO(), format="png")
-        return buffer.getvalue()
-
-    vars(figure)["_repr_png_"] = png  # notebooks show it even if pyplot was never imported
+def _forest(fit: Surface, table: pd.DataFrame, columns: list[int], labels: Labels, ax: Any, note: str) -> "Figure":
+    shown, names = canvas.few_levels(fit.levels, 3 if len(columns) > FEW_PANELS else MOST_LEVELS), fit.design.terms
+    estimate, lower, upper = (
+        table[name].to_numpy().reshape(fit.beta.shape)[shown][:, columns] for name in ("estimate", "lower", "upper")
+    )
+    widths = (upper - lower).max(0)
+    rescaled = bool(widths.max() > UNLIKE_UNITS * widths[widths > 0].min(initial=np.inf))
+    scale = fit.design.basis.spread[columns] if rescaled else 1
+    height = len(columns) * (0.16 + 0.05 * len(shown)) + 0.8
+    figure, (axes,) = canvas.panels(1, ax, (6.4, height), note)
+    colours = canvas.level_colours(shown) if len(shown) > 1 else [BLUE]
+    for k, (t, colour) in enumerate(zip(shown, colours, strict=True)):
+        y = np.arange(len(columns)) + 0.7 * (k - (len(shown) - 1) / 2) / len(shown)
+        axes.hlines(y, lower[k] * scale, upper[k] * scale, color=colour, lw=1.1)
+        axes.plot(estimate[k] * scale, y, MARKERS[k], color=colour, ms=3.5, label=f"τ = {fit.levels[t]:g}")
+    for row in range(1, len(columns), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="0.96", lw=0, zorder=0)
+    axes.axvline(0, color=GREY, lw=0.7, zorder=1)
+    axes.set_yticks(range(len(columns)), [text(names[j], labels) for j in columns], fontsize="small")
+    axes.set(ylim=(len(columns) - 0.5, -0.5), xlabel="Coefficient" + " × its column's standard deviation" * rescaled)
+    axes.legend(frameon=False, fontsize="small", ncols=len(shown), loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
 
 
-def _text(name: str) -> str:
-    return name.replace("$", r"\$")
+def _estimates(axes: "Axes", x: np.ndarray, rows: pd.DataFrame, number: int, label: str, band: bool) -> list:
+    colour = SERIES[number]
+    if band:
+        axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.18, lw=0)
+    else:
+        axes.vlines(x, rows["lower"], rows["upper"], color=colour, lw=1)
+    marker = MARKERS[number] if len(x) < 20 else ""
+    return axes.plot(x, rows["estimate"], marker=marker, color=colour, ms=3.5, lw=1.3 if band else 0.7, label=label)
+
+
+def _zero_line(axes: "Axes", rows: pd.DataFrame) -> None:
+    if rows["lower"].min() < 0 < rows["upper"].max():
+        axes.axhline(0, color=GREY, lw=0.7, zorder=0)

@@ -12,14 +12,26 @@ from jaxqr import checks
 from jaxqr.core.axes import Draws
 from jaxqr.data.design import Design
 from jaxqr.diagnostics import TAILS, diagnose
-from jaxqr.fitting import classical, comparison, inputs, intervals, plots, prior_checks, smooth_plots, smooths, storage
+from jaxqr.fitting import (
+    classical,
+    comparison,
+    inputs,
+    intervals,
+    pairing,
+    plots,
+    prior_checks,
+    smooth_plots,
+    smooths,
+    storage,
+)
 from jaxqr.fitting.fitted import Fitted
 from jaxqr.fitting.settings import Chosen, Settings
+from jaxqr.inference.joint import Joint, Sampled, tries, widening_for
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import SpikeAndSlab
 from jaxqr.priors.scale import Fixed
-from jaxqr.terms import Smooth, Term
+from jaxqr.terms import RandomIntercept, Smooth, Term
 from jaxqr.terms.base import of_new_labels
 
 if TYPE_CHECKING:
@@ -79,11 +91,15 @@ class Fit(Fitted):
         t = 0 if tau is None else self._level(tau)
         return prior_checks.tree(self._prior_at(t), self.posterior.isel(tau=t, drop=True))
 
-    def summary(self, level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
-        """Estimates, intervals and diagnostics. `interval="posterior"` gives the draws' own quantiles."""
-        method, name = self._intervals(level, interval)
+    def summary(self, level: float = 0.95, interval: str = "calibrated", simultaneous: bool = False) -> pd.DataFrame:
+        """Estimates, intervals and diagnostics. `interval="posterior"` gives the draws' own quantiles.
+
+        `simultaneous` intervals hold a coefficient at all levels at once.
+        """
+        method = self._intervals(level, interval)[0]
         self._diagnostics = self._diagnostics or diagnose(self._draws["beta"])
-        return self._by_term(method.coefficients(level)._asdict() | self._diagnostics, interval=name)
+        columns = method.coefficients(level)._asdict() | {"p_value": method.p_values()} | self._diagnostics
+        return self._summary(columns, level, simultaneous, self._interval_method_for(interval))
 
     def contrast(self, weights: Mapping[Any, float], level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
         """A weighted sum of coefficients: {term: weight} at each level, or {(tau, term): weight} across levels."""
@@ -120,16 +136,6 @@ class Fit(Fitted):
         table = self.summary(level)[["estimate", "lower", "upper"]]
         table.attrs["rule"] = f"the calibrated {100 * level:g}% interval excludes zero"
         return table.assign(selected=(table["lower"] > 0) | (table["upper"] < 0))
-
-    def predict_interval(self, new: Any, level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
-        """Predicted quantiles with their intervals. Columns are ("estimate", "lower" or "upper", tau)."""
-        (method, name), X = self._intervals(level, interval), self.design.matrix(new)
-        terms, mu = [inputs.columns(self.design, term, new) for term in self.settings.terms], self._linear(X, new)
-        margins = np.stack([method.margins(t, X, terms, level) for t in range(len(self.levels))], -1)
-        parts = zip(("estimate", "lower", "upper"), (mu, *(mu + margins)), strict=True)
-        table = pd.concat({key: self._quantiles(values, new) for key, values in parts}, axis=1)
-        table.attrs["interval"] = name
-        return table
 
     def predict_proba(self, new: Any) -> pd.DataFrame:
         """P(y = 1) under each level's model of a binary outcome, averaged over the posterior."""
@@ -182,16 +188,6 @@ class Fit(Fitted):
         """The held-out pinball loss at each level. All folds run as one batch."""
         return comparison.totals(self._pointwise("kfold", folds), "kfold")
 
-    def plot(self, terms: Any = None, level: float = 0.95) -> "Figure":
-        """Coefficients across τ with calibrated bands, beside the classical fit if there is one."""
-        plain = self.outcome == Continuous() and not self.settings.terms and not self.design.basis.defect
-        beside = classical.solve(self.design, self.levels) if plain else None
-        return plots.coefficients(self, self.summary(level), terms, beside)
-
-    def plot_quantiles(self, x: str | None = None, level: float = 0.95) -> "Figure":
-        """Fitted quantiles against one column, over the data. Other columns stay at typical values."""
-        return plots.curves(self, x, lambda new: self.predict_interval(new, level))
-
     def plot_smooths(self, terms: Any = None, level: float = 0.95, simultaneous: bool = False) -> "Figure":
         """Each smooth with its band, at each level."""
         drawn, freedom = [], self.smooths()["edf"].unstack()
@@ -214,14 +210,76 @@ class Fit(Fitted):
     def _intervals(self, level: float, kind: str) -> tuple[intervals.OfDraws, str]:
         """The method, and its name, once the arguments are checked."""
         checks.choice("interval", kind, ("calibrated", "posterior"))
-        percent = f"{100 * checks.share('level', level):g}% intervals"
-        names = [name for role, name in self.design.roles.items() if role in (*inputs.CLUSTER_ROLES, "serial")]
-        robust = f", robust to dependence by {' and '.join(names)}" if names else ""
-        if self.calibrated:
-            return intervals.OfDraws(self._draws), f"{percent}: calibrated posterior{robust}"
-        if kind == "posterior":
-            return intervals.OfDraws(self._draws), f"{percent}: raw posterior, not calibrated"
-        return self._sandwich, f"{percent}: calibrated by a posterior sandwich{robust}"
+        name = self._interval_name(checks.share("level", level), False, self._interval_method_for(kind))
+        return intervals.OfDraws(self._draws) if self.calibrated or kind == "posterior" else self._sandwich, name
+
+    def _interval_method(self) -> str:
+        return (
+            "calibrated posterior" if self.calibrated else "calibrated by a posterior sandwich"
+        ) + self._robustness()
+
+    def _interval_method_for(self, kind: str) -> str:
+        return (
+            "raw posterior, not calibrated" if kind == "posterior" and not self.calibrated else self._interval_method()
+        )
+
+    def _margins(self, X: np.ndarray, new: Any, level: float, interval: str) -> np.ndarray:
+        method, terms = self._intervals(level, interval)[0], self.settings.terms
+        columns = [inputs.columns(self.design, term, new) for term in terms]
+        return np.stack([method.margins(t, X, columns, level) for t in range(len(self.levels))], -1)
+
+    def _widening(self, new: Any, complete: np.ndarray, level: float) -> float:
+        """Each known group among the rows has errors of its own, so it counts as a further set of tries."""
+        labels = [inputs.columns(self.design, term, new).index[complete] for term in self._groupings]
+        groups = len(np.unique(np.column_stack(labels), axis=0)) if labels else 1
+        return float(widening_for(groups * tries(super()._widening(new, complete, level), level), level))
+
+    @property
+    def _groupings(self) -> list[Term]:
+        return [term for term in self.settings.terms if term.grouping or isinstance(term, RandomIntercept)]
+
+    @property
+    def _curves(self) -> list[Term]:
+        return [term for term in self.settings.terms if term not in self._groupings]
+
+    @property
+    def _dependent_columns(self) -> list[str]:
+        return [*super()._dependent_columns, *(term.by for term in self._groupings if term.by)]
+
+    @functools.cached_property
+    def _joint(self) -> Joint:
+        draws = np.concatenate(
+            [self._draws[name] for name in ["beta", *(f"{t.name}_effect" for t in self._curves)]], -1
+        )
+        draws = draws.reshape(-1, *draws.shape[2:])
+        if not self.calibrated:
+            return self._sandwich.joint(draws[..., len(self.design.terms) :], self._means)
+        estimate = np.hstack([self.beta, *(self._means[f"{term.name}_effect"] for term in self._curves)])
+        return Sampled(
+            self.levels, estimate, draws, pairing.caution(self._dataset, self.levels, pairing.POSTERIOR_CAUTION)
+        )
+
+    def _freedom_of(self, term: Term) -> float:
+        if not (isinstance(term, Smooth) and self.calibrated):
+            return np.inf
+        return float(self.smooths()["edf"].xs(term.name, level=1).mean())
+
+    def _classical_beta(self) -> np.ndarray | None:
+        plain = self.outcome == Continuous() and not self.settings.terms and not self.design.basis.defect
+        return classical.solve(self.design, self.levels) if plain else None
+
+    def _facts(self) -> dict[str, list[str]]:
+        facts = super()._facts()
+        for term in self._groupings:
+            facts[f"Groups: {term.by}"] = [str(len(self.design.labels(term.name)))] * len(self.levels)
+        if smooths.among(self.settings.terms):
+            for name, values in self.smooths()["edf"].groupby(level=1, sort=False):
+                facts[f"{name}, edf"] = [f"{value:.1f}" for value in values]
+        return facts
+
+    def _unidentified_pairs(self) -> set[tuple[float, str]]:
+        pairs = zip(self.levels, self._chosen or (), strict=False)
+        return {(tau, term) for tau, chosen in pairs for term in chosen.unidentified}
 
     @functools.cached_property
     def _sandwich(self) -> intervals.OfSandwich:

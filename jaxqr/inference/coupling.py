@@ -4,51 +4,87 @@ Each level is sampled on its own, but their estimates come from the same rows. T
 that correlation, and each coefficient's own values are then put back in the new order (Iman and Conover 1982).
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from jaxqr.core.axes import Squares
+import numpy as np
+from scipy.special import ndtr
+
+from jaxqr.core.axes import Numeric, Squares
+from jaxqr.plan.rate import normal_density
 
 CHANCE = 1.3  # a variance must be off by this factor before a prior, or the reordering, is blamed
 TINY = 1e-13  # relative to the largest variance: a direction in which the draws do not move
+BLUR, MOST_BLUR = 0.65, 0.25  # times √crowding, is the share of a gradient's variance that a posterior smooths away
+OWN_NOISE = 0.01  # of a smoothed level's variance is its alone: that of its learning rate and of its chains
 
 
-def bridge(levels: np.ndarray) -> np.ndarray:
-    """The correlation of the gradients of independent rows, between levels."""
-    sd = np.sqrt(levels * (1 - levels))
-    return (np.minimum.outer(levels, levels) - np.outer(levels, levels)) / np.outer(sd, sd)
+def bridge(levels: np.ndarray, crowding: Numeric = None) -> np.ndarray:
+    """The correlation of the gradients of independent rows, between levels.
+
+    With each level's `crowding` it is that of posterior means, which blur a level into its neighbours.
+    """
+    covariance = np.minimum.outer(levels, levels) - np.outer(levels, levels)
+    if crowding is None:
+        return nearest_correlation(covariance)
+    blur = np.sqrt(np.pi) * levels * (1 - levels) * np.minimum(BLUR * np.sqrt(crowding), MOST_BLUR)
+    width = np.hypot.outer(blur, blur)
+    apart = np.abs(levels[:, None] - levels) / width
+    blurred = nearest_correlation(covariance - width * (normal_density(apart) - apart * ndtr(-apart)))
+    return np.asarray((1 - OWN_NOISE) * blurred + OWN_NOISE * np.eye(len(levels)))
 
 
 def correlation(units: np.ndarray) -> np.ndarray:
     """Between levels, of independent units' parts in the gradient, which are (levels, units)."""
-    units = units / (np.linalg.norm(units, axis=1, keepdims=True) + np.finfo(float).tiny)
-    return np.asarray(units @ units.T)
+    return nearest_correlation(units @ units.T)
 
 
-def mixed(
-    draws: np.ndarray, of_rows: np.ndarray, covariance: Squares, independent: Squares, shared: np.ndarray, weak: bool
-) -> np.ndarray:
-    """Centred draws (levels, draws, columns), correlated across levels, with each level's covariance kept.
+def nearest_correlation(covariance: np.ndarray) -> np.ndarray:
+    """The correlation of a symmetric matrix, without its negative part."""
+    values, axes = np.linalg.eigh(covariance)
+    root = axes * np.sqrt(np.maximum(values, TINY * abs(values).max()) + np.finfo(float).tiny)
+    root /= np.linalg.norm(root, axis=1, keepdims=True)
+    return np.asarray(root @ root.T)
 
-    Of a level's sampling `covariance`, the `independent` part has the correlation `of_rows`, and the rest
-    `shared`. Unless the prior is `weak`, what it adds is independent between levels.
-    """
-    _, directions = np.linalg.eigh((covariance / np.trace(covariance, 0, 1, 2)[:, None, None]).sum(0))
-    axes, sds = _principal(draws)
-    own = axes.mT @ directions
-    white = draws @ (axes / sds) @ own
 
-    def along(matrices: Squares) -> np.ndarray:
-        return np.einsum("tpj,pj->jt", matrices @ directions, directions)
+class Coupling(NamedTuple):
+    """Along each of some orthonormal directions, how the levels' errors are correlated."""
 
-    total = along(covariance)
-    from_data = 1.0 if weak else np.minimum(CHANCE * ((sds.mT * own) ** 2).sum(1).T / total, 1)
-    from_rows = np.minimum(along(independent) / total, 1)
-    parts = (np.sqrt(from_data * from_rows), of_rows), (np.sqrt(from_data * (1 - from_rows)), shared)
-    for j in range(len(directions)):
-        correlation = np.sum([np.outer(share[j], share[j]) * between for share, between in parts], 0)
-        np.fill_diagonal(correlation, 1 + 1e3 * TINY)
-        white[..., j] = np.linalg.cholesky(correlation) @ white[..., j]
-    return white @ own.mT @ (axes * sds).mT
+    directions: np.ndarray  # as columns
+    variance: np.ndarray  # (directions, levels)
+    from_rows: np.ndarray  # the share of it that independent rows would have
+    of_rows: np.ndarray  # (levels, levels): the correlation of that share
+    shared: np.ndarray  # and of the rest
+
+    @classmethod
+    def of(cls, covariance: Squares, independent: Squares, of_rows: np.ndarray) -> "Coupling":
+        """From each level's sampling covariance and its `independent` part, which are at first correlated alike."""
+        _, directions = np.linalg.eigh((covariance / np.trace(covariance, 0, 1, 2)[:, None, None]).sum(0))
+        total, part = (np.einsum("tpj,pj->jt", both @ directions, directions) for both in (covariance, independent))
+        return cls(directions, total, np.minimum(part / total, 1), of_rows, of_rows)
+
+    def factors(self, from_data: Numeric = 1.0) -> np.ndarray:
+        """Each direction's Cholesky factor. The share of a variance that is not `from_data` is a level's own."""
+        own, rest = np.sqrt(from_data * self.from_rows), np.sqrt(from_data * (1 - self.from_rows))
+        between = own[..., None] * own[:, None] * self.of_rows + rest[..., None] * rest[:, None] * self.shared
+        return np.linalg.cholesky(np.where(np.eye(len(self.shared), dtype=bool), 1 + 1e3 * TINY, between))
+
+    def roots(self, covariance: Squares) -> Squares:
+        """Roots of each level's covariance, whose columns lie as near the directions as they can."""
+        values, axes = np.linalg.eigh(covariance)
+        return (axes * np.sqrt(values.clip(0))[:, None]) @ axes.mT @ self.directions
+
+    def mixed(self, draws: np.ndarray, weak: bool) -> np.ndarray:
+        """Centred draws (levels, draws, columns), correlated across levels, with each level's covariance kept.
+
+        Unless the prior is `weak`, what it adds is independent between levels.
+        """
+        axes, sds = _principal(draws)
+        own = axes.mT @ self.directions
+        white = draws @ (axes / sds) @ own
+        from_data = 1.0 if weak else np.minimum(CHANCE * ((sds.mT * own) ** 2).sum(1).T / self.variance, 1)
+        for j, factor in enumerate(self.factors(from_data)):
+            white[..., j] = factor @ white[..., j]
+        return np.asarray(white @ own.mT @ (axes * sds).mT)
 
 
 def reordered(draws: np.ndarray, targets: np.ndarray, into_white: np.ndarray) -> np.ndarray | None:

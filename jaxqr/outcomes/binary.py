@@ -25,6 +25,9 @@ class Binary(Continuous):
     def unrounded(self, mu: Numeric, tau: Numeric) -> Numeric:
         return self.probability(mu, tau)
 
+    def underlying(self, mu: Numeric, tau: Numeric) -> Numeric:
+        raise ValueError("a Binary outcome has no centiles: use predict_proba")
+
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         xp, (u, t) = mu.__array_namespace__(), _mirror(y, mu, tau)
         return -xp.where(u < 0, xp.log(t) + (1 - t) * u, xp.log1p((t - 1) * xp.exp(-t * abs(u))))

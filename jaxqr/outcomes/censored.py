@@ -51,6 +51,9 @@ class Censored(Continuous):
     def quantile(self, mu: Numeric) -> Numeric:
         return mu.clip(*self.limits)
 
+    def span(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.where(y <= self.limits[0], -np.inf, y), np.where(y >= self.limits[1], np.inf, y)
+
     def informative(self, value: Numeric) -> Numeric:
         return (value > self.limits[0]) & (value < self.limits[1])
 

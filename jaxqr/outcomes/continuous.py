@@ -50,8 +50,20 @@ class Continuous(Pytree):
         return self.quantile(mu)
 
     def unrounded(self, mu: Numeric, tau: Numeric) -> Numeric:
-        """What marginal effects and centiles are of: the prediction, or a smooth stand-in if that moves in steps."""
+        """What marginal effects are of: the prediction, or a smooth stand-in if that moves in steps."""
         return self.predicted(mu, tau)
+
+    def underlying(self, mu: Numeric, tau: Numeric) -> Numeric:
+        """The quantile of the continuous variable behind the response, between whose levels centiles are found."""
+        return mu
+
+    def span(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest values of that variable that are recorded as the response y."""
+        return self.linearised(y), self.linearised(y)
+
+    def recorded(self, value: Numeric) -> Numeric:
+        """The response for a value of that variable."""
+        return self.quantile(value)
 
     def linearised(self, y: Numeric) -> Numeric:
         """The response on the scale of μ, such as log y. It undoes `quantile`, and the methods below get it as y."""
@@ -64,6 +76,10 @@ class Continuous(Pytree):
     def exact(self, y: np.ndarray) -> np.ndarray:
         """Which responses are points of a continuous law, among which ties are a surprise."""
         return np.asarray(self.informative(y))
+
+    def censored(self, y: np.ndarray) -> np.ndarray:
+        """Which responses are only known to lie beyond their value."""
+        return ~np.asarray(self.informative(y))
 
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         """Minus σ times the log likelihood, up to a term free of μ."""

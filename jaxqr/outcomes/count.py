@@ -25,6 +25,15 @@ class Count(Continuous):
     def unrounded(self, mu: Numeric, tau: Numeric) -> Numeric:
         return tau + np.exp(mu)
 
+    def underlying(self, mu: Numeric, tau: Numeric) -> Numeric:
+        return self.unrounded(mu, tau)
+
+    def span(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.where(y <= 0, -np.inf, y), y + 1
+
+    def recorded(self, value: Numeric) -> Numeric:
+        return np.floor(value).clip(0)
+
     def exact(self, y: np.ndarray) -> np.ndarray:
         return np.zeros(y.shape, bool)
 

@@ -30,6 +30,9 @@ class Survival(Continuous):
     def exact(self, y: np.ndarray) -> np.ndarray:
         return np.asarray(self.event == 1)
 
+    def censored(self, y: np.ndarray) -> np.ndarray:
+        return ~self.exact(y)
+
     def in_units(self, centre: float, size: float) -> Self:
         return self
 

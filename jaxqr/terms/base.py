@@ -102,6 +102,14 @@ class Columns(Pytree):
         """Each row's z'u, from (..., all effects) to (..., rows). It is zero for a new label."""
         return np.einsum("...nq,...nq->...n", self.by_row(effects), self.values * (self.index >= 0)[:, None])
 
+    def dense(self) -> np.ndarray:
+        """The matrix of (rows, all effects)."""
+        if self.count == 1 and (self.index == 0).all():
+            return np.asarray(self.values)
+        checks.memory(2 * self.values.size * self.count, f"the columns of the term {self.name}")
+        own = self.index[:, None] == np.arange(self.count)
+        return np.asarray(own[..., None] * self.values[:, None]).reshape(len(own), -1)
+
     def by_row(self, effects: np.ndarray) -> np.ndarray:
         """Each row's u, from (..., all effects) to (..., rows, effects of a label)."""
         return effects.reshape(*effects.shape[:-1], self.count, -1)[..., self.index, :]

@@ -14,7 +14,7 @@ from jaxqr.plan.calibrate import Calibrated
 from jaxqr.plan.dataset import Dataset
 
 # How far the variance of a change across levels is overstated: over the rows near a quantile, and over the clusters.
-POSTERIOR_CAUTION, CLASSICAL_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 7.0, 3.5, 4.0, 1.5
+POSTERIOR_CAUTION, CLASSICAL_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 5.0, 3.5, 4.0, 1.5
 SHARED_DIRECTIONS = 4  # in which dependence adds most. The others would only add noise
 
 

@@ -54,11 +54,18 @@ def choice(name: str, value: Any, allowed: Iterable[Any]) -> None:
         raise ValueError(f"{name} must be one of {listed(allowed, 20)}, not {value!r}")
 
 
+def term(argument: str, name: Any, known: Iterable[str]) -> str:
+    """The known name that is meant. A formula's spaces do not count, so I(x**2) is I(x ** 2)."""
+    known = list(known)
+    if name not in known:
+        name = next((other for other in known if other.replace(" ", "") == str(name).replace(" ", "")), name)
+    choice(argument, name, known)
+    return str(name)
+
+
 def columns(argument: str, names: Iterable[str], positions: Mapping[str, list[int]]) -> list[int]:
     """The columns of named coefficients or terms."""
-    names = [names] if isinstance(names, str) else list(names)
-    for name in names:
-        choice(argument, name, positions)
+    names = [term(argument, name, positions) for name in ([names] if isinstance(names, str) else names)]
     return sorted({column for name in names for column in positions[name]})
 
 

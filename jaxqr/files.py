@@ -53,14 +53,19 @@ def write_text(path: str | Path, text: str) -> None:
 
 
 def write_csv(path: str | Path, table: pd.DataFrame) -> None:
-    """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a table."""
+    write_text(path, as_csv(table))
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def defuse(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
     text = table.select_dtypes(exclude=["number", "bool"])
     table = table.assign(**{name: column.astype("category").map(defuse) for name, column in text.items()})
-    write_text(path, table.to_csv(index=False, lineterminator="\n"))
+    return str(table.to_csv(index=False, lineterminator="\n"))
 
 
 def readable(name: str) -> str:

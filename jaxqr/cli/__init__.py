@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import csv
 import errno
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -50,17 +51,73 @@ def parser() -> argparse.ArgumentParser:
     for name, meaning in ("weights", "row weights"), ("serial", "times, if nearby rows depend"), ("group", "groups"):
         fit.add_argument(f"--{name}", metavar="COLUMN", help=f"the column of {meaning}")
     for side in "lower", "upper":
-        fit.add_argument(
-            f"--{side}", type=float, metavar="LIMIT", help=f"the response is censored at this {side} limit"
-        )
+        meaning = f"the response is censored at this {side} limit, a number or a column"
+        fit.add_argument(f"--{side}", type=_limit, metavar="LIMIT", help=meaning)
+    fit.add_argument("--event", metavar="COLUMN", help="the response is a survival time, seen where this column is 1")
+    fit.add_argument("--count", action="store_true", help="the response is a count")
     fit.add_argument("--binary", action="store_true", help="the response is 0 or 1")
     for name in "chains", "draws", "warmup", "thin", "seed":
         fit.add_argument(f"--{name}", type=int, metavar="N", help="as in jaxqr.fit")
-    fit.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the file's decimal mark, . or ,")
-    fit.add_argument("--missing", type=_names, metavar="NA,-99", help="all that stands for a missing value")
-    fit.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
-    fit.add_argument("--encoding", default="utf-8-sig", help="the file's encoding (default: UTF-8)")
+    _add_spelling(fit)
+    _add_questions(commands)
     return top
+
+
+def _add_spelling(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the file's decimal mark, . or ,")
+    command.add_argument("--missing", type=_names, metavar="NA,-99", help="all that stands for a missing value")
+    command.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
+    command.add_argument("--encoding", default="utf-8-sig", help="the file's encoding (default: UTF-8)")
+
+
+def _add_questions(commands: Any) -> None:
+    """The commands that read a saved fit. Each option is declared once, with the commands that take it."""
+    purposes = {
+        "table": "set saved fits side by side",
+        "test": "test a saved fit's terms jointly",
+        "effects": "average marginal effects of a saved fit",
+        "predict": "quantiles, centiles or simulated responses for a file's rows",
+        "plot": "draw a saved fit",
+    }
+    made = {name: commands.add_parser(name, help=text, allow_abbrev=False) for name, text in purposes.items()}
+
+    def add(owners: str, name: str, meaning: str, **options: Any) -> None:
+        for owner in owners.split():
+            made[owner].add_argument(name, help=meaning, **options)
+
+    every, flag = " ".join(made), {"action": "store_true"}
+    add("table", "fits", "folders from fit --out, or saved fits", nargs="+", metavar="FIT")
+    add("test effects predict plot", "fit", "a folder from fit --out, or a saved fit")
+    add("predict", "data", "a file of new rows")
+    add("plot", "kind", "what to draw", choices=["coefficients", "quantiles", "effects", "calibration", "smooths"])
+    add("table test effects predict", "--out", "write there; the suffix gives the format", metavar="FILE")
+    add("plot", "--out", "a .png, .pdf or .svg file", metavar="FILE", required=True)
+    add(every, "--overwrite", "replace that file", **flag)
+    add(every, "--trust", "open a fit whose formula runs code", **flag)
+    add("table", "--names", "a heading for each fit", type=_names, metavar="A,B")
+    add("table test plot", "--terms", "only these terms", type=_names, metavar="A,B")
+    add("test", "--null", "at every level (default: zero)", choices=["zero", "constant"])
+    add("effects plot", "--x", "the columns whose effects are wanted, or the one to draw against", type=_names)
+    add("effects plot", "--by", "columns of subgroups", type=_names, metavar="A[,B]")
+    add("effects plot", "--at", "values for every row; repeatable", type=_pair, action="append", metavar="COLUMN=1,2")
+    add("effects plot", "--between", "two values of x to compare", type=_names, metavar="A,B")
+    add("effects plot", "--data", "rows to use in place of the fitted ones", metavar="FILE")
+    add("effects predict plot", "--back-transform", "on the scale of y, where the response is log(y)", **flag)
+    add("effects predict plot", "--simultaneous", "intervals that hold all at once", **flag)
+    add("table effects predict plot", "--level", "of the intervals (default: 0.95)", type=float)
+    add("table effects plot", "--label", "repeatable", type=_pair, action="append", metavar="NAME=TEXT")
+    add("table effects", "--format", "of the table", choices=["text", "markdown", "latex", "html"])
+    add("table effects", "--tau", "only these levels", type=_numbers, metavar="0.1,0.5")
+    add("table effects predict", "--intervals", "show intervals", **flag)
+    add("table effects", "--stars", "mark small p-values", **flag)
+    add("table effects", "--digits", "decimals", type=int, metavar="N")
+    add("table effects", "--caption", "a title", metavar="TEXT")
+    add("predict", "--cdf", "give the centile of each row's response", **flag)
+    add("predict", "--simulate", "give so many predictive draws", type=int, metavar="N")
+    add("predict", "--seed", "for those draws", type=int, metavar="N")
+    add("predict", "--keep", "columns to copy, such as an identifier", type=_names, metavar="A,B")
+    for name in "effects", "predict", "plot":
+        _add_spelling(made[name])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,10 +125,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     console.print_any_text()
     arguments = parser().parse_args(argv)
     try:
-        from jaxqr.cli import commands
+        from jaxqr.cli import commands, questions
 
         with console.plain_warnings():
-            print(getattr(commands, arguments.command)(arguments))
+            print(getattr(questions if "trust" in arguments else commands, arguments.command)(arguments))
     except KeyboardInterrupt:
         print("\nstopped" + "; the same command resumes" * (arguments.command == "run"), file=sys.stderr)
         return 130
@@ -86,6 +143,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _names(text: str) -> list[str]:
     """As in a CSV file, double quotes keep a comma within a name."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) or [""]]
+
+
+def _limit(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _pair(text: str) -> tuple[str, str]:
+    """The first = that has no space before it parts them, so that "sex = F=Girls" names a value."""
+    if not (found := re.fullmatch(r"(.*?\S)=(.+)", text, re.DOTALL)):
+        raise argparse.ArgumentTypeError(f"give a name, = and its value, such as age=40, not {text!r}")
+    return found[1], found[2]
 
 
 def _normal(text: str) -> tuple[str, list[float]]:

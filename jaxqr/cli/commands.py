@@ -1,9 +1,13 @@
 """What each command does. Each returns the text to print."""
 
 import codecs
+import functools
 from argparse import Namespace
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 import jaxqr
 from jaxqr import checks, files, outcomes, priors
@@ -14,9 +18,9 @@ FIT_FILES = "fit.nc", "summary.csv", "coefficients.png", "smooths.png"
 
 def run(arguments: Namespace) -> str:
     """Run or resume a study."""
-    changes = _given(arguments, "replications", "methods", "draws", "warmup", "seed")
+    changes = given(arguments, "replications", "methods", "draws", "warmup", "seed")
     study = jaxqr.Study.read(arguments.study).replace(**changes)
-    results = jaxqr.run_study(study, arguments.out, **_given(arguments, "workers", "width", "slurm"))
+    results = jaxqr.run_study(study, arguments.out, **given(arguments, "workers", "width", "slurm"))
     return f"{results}\nReports are in {arguments.out}"
 
 
@@ -36,19 +40,10 @@ def check(_: Namespace) -> str:
 
 def fit(arguments: Namespace) -> str:
     """Fit a data file."""
-    numeric, labelled = _given(arguments, "weights", "serial"), _given(arguments, "cluster", "group")
-    options = numeric | labelled | _given(arguments, "unshrunk", "chains", "draws", "warmup", "thin", "seed")
+    numeric, labelled = given(arguments, "weights", "serial"), given(arguments, "cluster", "group")
+    options = numeric | labelled | given(arguments, "unshrunk", "chains", "draws", "warmup", "thin", "seed")
     options["prior"] = _prior(arguments)
-    if limits := _given(arguments, "lower", "upper"):
-        options["outcome"] = outcomes.Censored(**limits)
-    if arguments.binary:
-        if limits:
-            raise ValueError("--binary cannot be combined with --lower or --upper")
-        options["outcome"] = outcomes.Binary()
-    try:
-        codecs.lookup(arguments.encoding)
-    except LookupError:
-        raise ValueError(f"--encoding {arguments.encoding!r} is not known; try cp1252 or utf-16") from None
+    options["outcome"] = outcome = _outcome(arguments)
     out = arguments.out and Path(arguments.out)
     if out and not arguments.overwrite:
         for name in FIT_FILES:
@@ -57,10 +52,8 @@ def fit(arguments: Namespace) -> str:
 
     formula = files.readable(arguments.formula)
     columns = dict.fromkeys(filter(None, [*labelled.get("cluster", []), labelled.get("group")]), True)
-    columns |= formulas.columns_in(formula) | dict.fromkeys(numeric.values(), False)
-    labels = [name for name, is_label in columns.items() if is_label]
-    spelling = _given(arguments, "decimal", "encoding", "missing", "sheet")
-    table = datafile.read(arguments.file, columns, labels, **spelling)
+    columns |= formulas.columns_in(formula) | dict.fromkeys([*numeric.values(), *outcome.columns.values()], False)
+    table = read(arguments, arguments.file, columns)
     if out:
         files.prepare(out, *FIT_FILES)
     result = jaxqr.fit(formula, table, arguments.tau, **options)
@@ -74,6 +67,32 @@ def fit(arguments: Namespace) -> str:
             with files.atomic(out / name) as temporary:
                 figure.savefig(temporary, format="png", dpi=130)
     return repr(result)
+
+
+def read(arguments: Namespace, path: str, columns: Mapping[str, bool]) -> pd.DataFrame:
+    """A data file that holds these columns, each of which is said to be only a label, or not."""
+    try:
+        codecs.lookup(arguments.encoding)
+    except LookupError:
+        raise ValueError(f"--encoding {arguments.encoding!r} is not known; try cp1252 or utf-16") from None
+    labels = [name for name, is_label in columns.items() if is_label]
+    return datafile.read(path, columns, labels, **given(arguments, "decimal", "encoding", "missing", "sheet"))
+
+
+def _outcome(arguments: Namespace) -> outcomes.Continuous:
+    limits = given(arguments, "lower", "upper")
+    kinds: dict[str, Callable[[], outcomes.Continuous]] = {}
+    if arguments.binary:
+        kinds["--binary"] = outcomes.Binary
+    if arguments.count:
+        kinds["--count"] = outcomes.Count
+    if arguments.event is not None:
+        kinds["--event"] = functools.partial(outcomes.Survival, **given(arguments, "event"))
+    if limits:
+        kinds["--lower or --upper"] = functools.partial(outcomes.Censored, **limits)
+    if len(kinds) > 1:
+        raise ValueError("{} cannot be combined with {}".format(*kinds))
+    return next(iter(kinds.values()), outcomes.Continuous)()
 
 
 def _prior(arguments: Namespace) -> priors.Prior | None:
@@ -90,11 +109,11 @@ def _prior(arguments: Namespace) -> priors.Prior | None:
     return priors.BY_NAME[name]()
 
 
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+def given(arguments: Namespace, *names: str) -> dict[str, Any]:
     """The options that the user gave. None of them is a path, so their text is decoded."""
 
     def decoded(value: object) -> object:
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [decoded(item) for item in value]
         return files.readable(value) if isinstance(value, str) else value
 

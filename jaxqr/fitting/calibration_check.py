@@ -74,7 +74,7 @@ def _below(fit: Surface, outcome: Any, y: np.ndarray, mu: np.ndarray) -> np.ndar
 def _bins(key: pd.Series, name: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's bin, and the bins' categories or median values."""
     if pd.api.types.is_numeric_dtype(key) and key.nunique() > MOST_BINS:
-        count = np.clip(len(key) // ROWS_A_BIN, 1, MOST_BINS)
+        count = np.clip(len(key) // ROWS_A_BIN, 2, MOST_BINS)
         index = np.unique(pd.qcut(key, count, labels=False, duplicates="drop").fillna(0), return_inverse=True)[1]
         return index, pd.Index(key.groupby(index).median())
     key = frames.as_categories(key)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 GRID, MOST_POINTS = 200, 5000  # in a panel
-FAR = 3.0  # times the span of the curves and of most rows: a row further away is left outside the frame
+FAR = 0.75  # times the span of the curves and of most rows: a row further beyond it is left outside the frame
 LABEL_GAP = 0.04  # of a panel's height, between the curves' labels
 MOST_LABELS = 11
 
@@ -51,7 +51,7 @@ def quantiles(
     values = {value: _grid(fit, x, rows) for value, rows in parts.items()}
     new = pd.concat([pd.DataFrame(held | {x: grid} | ({} if by is None else {by: v})) for v, grid in values.items()])
     link, new = inverse.of_response(fit.design, options["back_transform"]), new.reset_index(drop=True)
-    if len(fit.levels) <= MOST_LEVELS if bands is None else bands:
+    if len(fit.levels) <= MOST_LEVELS or not is_numeric(fit, x) if bands is None else bands:
         table = fit.predict_interval(new, **options)
     else:
         table = pd.concat({"estimate": fit.predict(new, back_transform=options["back_transform"])}, axis=1)
@@ -88,8 +88,8 @@ def _grid(fit: Surface, x: str, rows: np.ndarray) -> np.ndarray:
 def _frame(y: np.ndarray, curves: np.ndarray) -> tuple[float, float]:
     """The vertical limits. Neither wide bands nor a few wild rows may flatten the curves."""
     core = np.r_[np.quantile(y, [0.02, 0.98]), curves[np.isfinite(curves)]]
-    span = np.ptp(core) or 1.0
-    shown = np.r_[core, y[abs(y - np.median(y)) < FAR * span]]
+    reach = FAR * np.ptp(core)
+    shown = np.r_[core, y[(y >= core.min() - reach) & (y <= core.max() + reach)]]
     margin = 0.04 * (np.ptp(shown) or 1.0)
     return shown.min() - margin, shown.max() + margin
 
@@ -142,8 +142,11 @@ def _points(axes: "Axes", fit: Surface, x: str, grid: np.ndarray, rows: np.ndarr
     across = fit.design.frame[x].to_numpy()[rows]
     if not is_numeric(fit, x):
         across = pd.Index(grid).get_indexer(across) + rng.uniform(-0.35, 0.35, len(rows))
-    censored, fewness = fit._dataset.outcome.censored(fit._dataset.y)[rows], min(300 / len(rows), 1) ** 0.3
-    style: dict[str, Any] = {"color": "0.25", "alpha": 0.55 * fewness, "zorder": 2, "rasterized": len(rows) > 1000}
+    censored, fewness = (
+        fit._dataset.outcome.censored(fit._dataset.y)[rows],
+        np.clip(300 / len(y), 300 / MOST_POINTS, 1) ** 0.3,
+    )
+    style: dict[str, Any] = {"color": "0.25", "alpha": 0.6 * fewness, "zorder": 2, "rasterized": len(rows) > 1000}
     axes.scatter(across[~censored], y[rows][~censored], 11 * fewness, lw=0, **style)
     if censored.any():
         axes.scatter(across[censored], y[rows][censored], 20 * fewness, marker="+", lw=0.7, **style)

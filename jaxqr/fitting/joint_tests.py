@@ -22,8 +22,7 @@ def table(fit: Surface, terms: Any, null: str) -> pd.DataFrame:
     usual = [name for name, columns in design.spec.term_indices.items() if columns][int(design.intercept) :]
     if not (names := list(dict.fromkeys([*usual, *curves] if terms is None else as_list(terms)))):
         raise ValueError("there is no term to test: name one, such as terms='Intercept'")
-    for name in names:
-        checks.choice("terms", name, [*design.positions, *curves])
+    names = [checks.term("terms", name, [*design.positions, *curves]) for name in names]
     rows = [curves[name] if name in curves else identity[design.positions[name]] for name in names]
     found = [wald(fit._joint, some, null == "constant") for some in rows]
     found.append(wald(fit._joint, np.vstack(rows), null == "constant") if len(rows) > 1 else found[0])

@@ -59,35 +59,37 @@ def coefficients(fit: Surface, table: pd.DataFrame, terms: Any, labels: Labels, 
 
 def effects(table: pd.DataFrame, labels: Labels, ax: Any) -> "Figure":
     """A panel for each term. It runs across τ, or along a column that is given many values."""
-    rows, keys = table.reset_index(drop=True), table.index.to_frame(index=False)
-    terms, others = keys.iloc[:, 1], list(range(2, keys.shape[1]))
-    long = [k for k in others if keys.dtypes.iloc[k].kind in "if" and keys.iloc[:, k].nunique() >= FEWEST_FOR_CURVE]
-    along = long[-1] if long else 0
-    levels = keys.iloc[:, 0].unique()
-    shown = keys.iloc[:, 0].isin(levels[canvas.few_levels(levels, 3)] if along else levels)
-    apart = [k for k in [0, *others] if k != along and keys.iloc[:, k].nunique() > 1]
-    captions = [
-        keys.iloc[:, k].map(lambda value, k=k: setting(keys.columns[k] if k else "τ", value, labels)).astype(str)
-        for k in apart
-    ]
-    series = pd.Series([", ".join(parts) for parts in zip(*captions, strict=True)] if apart else [""] * len(rows))
-    if (count := series[shown].nunique()) > len(SERIES):
+    names, keys = table.index.names, table.index.to_frame(index=False, allow_duplicates=True)
+    rows, keys = table.reset_index(drop=True), keys.set_axis(range(len(names)), axis=1)
+    long = [k for k in keys if k > 1 and keys[k].dtype.kind in "if" and keys[k].nunique() >= FEWEST_FOR_CURVE]
+    along, levels = long[-1] if long else 0, keys[0].unique()
+    keys = keys[keys[0].isin(levels[canvas.few_levels(levels, 3)])] if along else keys
+    apart = [k for k in keys if k not in (1, along) and keys[k].nunique() > 1]
+    panel = [apart.pop(0)] if len(apart) > 1 and apart[0] == 0 else []  # levels and subgroups would be too many lines
+
+    def captions(columns: list[int], first: list[str]) -> pd.Series:
+        parts = [[setting(names[k] if k else "τ", value, labels) for value in keys[k]] for k in columns]
+        return pd.Series([", ".join(filter(None, part)) for part in zip(first, *parts, strict=True)], keys.index)
+
+    titles, series = captions(panel, [text(term, labels) for term in keys[1]]), captions(apart, [""] * len(keys))
+    if (count := series.nunique()) > len(SERIES):
         raise ValueError(f"by and at make {count} lines, and a plot can tell {len(SERIES)} apart: use fewer values")
-    size = canvas.PANEL if terms.nunique() > 1 else (5.5, 3.6)
-    figure, grid = canvas.panels(terms.nunique(), ax, size, table.attrs["interval"])
-    for axes, term in zip(grid, terms.unique(), strict=True):
+    cells = keys.groupby([1, *panel], sort=False).groups.values()
+    size = canvas.PANEL if len(cells) > 1 else (5.5, 3.6)
+    figure, grid = canvas.panels(len(cells), ax, size, table.attrs["interval"], sharey=keys[1].nunique() == 1)
+    for axes, cell in zip(grid, cells, strict=True):
         lines = []
-        for number, name in enumerate(series[shown].unique()):
-            some = keys.iloc[:, along][shown & (terms == term) & (series == name)].sort_values()
+        for number, name in enumerate(series.unique()):
+            some = keys[along][cell][series[cell] == name].sort_values()
             x, band = some.to_numpy(float), len(some) > 1 and (count <= MOST_BANDS or along > 0)
             dodge = 0 if band else (number - (count - 1) / 2) / count * min(np.diff(x).min(initial=1) / 2, 0.1)
             lines += _estimates(axes, x + dodge, rows.loc[some.index], number, name, band)
-        _zero_line(axes, rows[terms == term])
-        axes.set(xlabel=text(keys.columns[along], labels) if along else "τ", xlim=None if along else (0, 1))
-        axes.set_title(text(term, labels), fontsize="medium", wrap=True)
+        _zero_line(axes, rows.loc[cell])
+        axes.set(xlabel=text(names[along], labels) if along else "τ", xlim=None if along else (0, 1))
+        axes.set_title(titles[cell[0]], fontsize="medium", wrap=True)
     grid[0].set_ylabel(f"Effect on {text(table.attrs['response'], labels)}")
     if count > 1:
-        grid[-1].legend(lines, list(series[shown].unique()), frameon=False, fontsize="small")
+        grid[-1].legend(lines, list(series.unique()), frameon=False, fontsize="small")
     return figure
 
 
@@ -151,7 +153,8 @@ def _forest(fit: Surface, table: pd.DataFrame, columns: list[int], labels: Label
     )
     widths = (upper - lower).max(0)
     rescaled = bool(widths.max() > UNLIKE_UNITS * widths[widths > 0].min(initial=np.inf))
-    scale = fit.design.basis.spread[columns] if rescaled else 1
+    dummies = np.isin(fit.design.X[:, columns], (0, 1)).all(0)
+    scale = np.where(dummies | (not rescaled), 1, fit.design.basis.spread[columns])
     height = len(columns) * (0.16 + 0.05 * len(shown)) + 0.8
     figure, (axes,) = canvas.panels(1, ax, (6.4, height), note)
     colours = canvas.level_colours(shown) if len(shown) > 1 else [BLUE]
@@ -163,7 +166,10 @@ def _forest(fit: Surface, table: pd.DataFrame, columns: list[int], labels: Label
         axes.axhspan(row - 0.5, row + 0.5, color="0.96", lw=0, zorder=0)
     axes.axvline(0, color=GREY, lw=0.7, zorder=1)
     axes.set_yticks(range(len(columns)), [text(names[j], labels) for j in columns], fontsize="small")
-    axes.set(ylim=(len(columns) - 0.5, -0.5), xlabel="Coefficient" + " × its column's standard deviation" * rescaled)
+    axes.set(
+        ylim=(len(columns) - 0.5, -0.5),
+        xlabel="Coefficient" + " (for a quantity, per standard deviation)" * bool((scale != 1).any()),
+    )
     axes.legend(frameon=False, fontsize="small", ncols=len(shown), loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure
 
@@ -174,7 +180,7 @@ def _estimates(axes: "Axes", x: np.ndarray, rows: pd.DataFrame, number: int, lab
         axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.18, lw=0)
     else:
         axes.vlines(x, rows["lower"], rows["upper"], color=colour, lw=1)
-    marker = MARKERS[number] if len(x) < 20 else ""
+    marker = MARKERS[number] if len(x) < 12 else ""
     return axes.plot(x, rows["estimate"], marker=marker, color=colour, ms=3.5, lw=1.3 if band else 0.7, label=label)
 
 

@@ -127,6 +127,8 @@ def _model(fit: Any, level: float, tau: Any) -> _Model:
         facts, response, doubtful = fit._facts(), fit.design.response, fit._unidentified_pairs()
     elif isinstance(fit, pd.DataFrame) and fit.index.names[:2] == ["tau", "term"] and set(fit) >= NEEDED:
         found, terms, response, doubtful = fit, {}, fit.attrs.get("response", ""), set()
+        for name in fit.index.unique("term"):
+            terms.setdefault(name.partition("[")[0], []).append(name)
         facts = {"Observations": [str(fit.attrs["rows"])] * len(fit.index.unique(0))} if "rows" in fit.attrs else {}
     else:
         raise TypeError(f"table needs results of fit or rq, or their effects or summary, not {type(fit).__name__}")
@@ -145,12 +147,13 @@ def _keys(models: Sequence[_Model], terms: Any) -> list[tuple]:
     keys = list(dict.fromkeys(key for model in models if model.levels for _, key in model.rows))
     if terms is None:
         return keys
-    chosen = []
+    chosen, groups = [], {key[0]: {key[0]} for key in keys}
+    for model in models:
+        for term, members in model.terms.items():
+            groups.setdefault(term, set()).update(members)
     for term in as_list(terms):
-        names = {term, *(name for model in models for name in model.terms.get(term, ()))}
-        if not (found := [key for key in keys if key[0] in names or key[0].startswith(f"{term}[")]):
-            checks.choice("terms", term, dict.fromkeys(key[0] for key in keys))
-        chosen += found
+        names = groups[checks.term("terms", term, groups)]
+        chosen += [key for key in keys if key[0] in names]
     if not chosen:
         raise ValueError("terms must name at least one term")
     return list(dict.fromkeys(chosen))

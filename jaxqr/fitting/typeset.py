@@ -69,12 +69,14 @@ def as_latex(layout: Layout) -> str:
     def line(label: str, cells: Sequence[str]) -> str:
         return " & ".join([_latex(label), *map(_latex_cell, cells)]) + r" \\"
 
+    marked = any(cell.endswith(("*", "†")) for row in layout.body for cell in row.cells)
+    column = r"c@{\hspace{1.6em}}" if marked else "c"
     head = [
         " & ".join(["", *(rf"\multicolumn{{{k}}}{{c}}{{{_latex(name)}}}" for name, k in layout.models)]) + r" \\",
         " ".join(rf"\cmidrule(lr){{{first + 1}-{last}}}" for first, last in itertools.pairwise(ends)),
     ] * bool(layout.models)
     lines = [
-        rf"\begin{{tabular}}{{l{'c' * count}}}",
+        rf"\begin{{tabular}}{{l*{{{count}}}{{{column}}}}}",
         r"\toprule",
         *head,
         " & ".join(["", *(f"${level.replace('τ', chr(92) + 'tau')}$" for level in layout.levels)]) + r" \\",
@@ -156,13 +158,14 @@ def _latex(label: str) -> str:
 
 
 def _latex_cell(cell: str) -> str:
-    """Stars hang beyond the number, so that the column stays aligned."""
+    """Stars and a minus sign hang beyond the number, so that its digits stay centred."""
     number = cell.rstrip("*†")
     marks = cell[len(number) :].replace("†", r"\dagger")
     if not re.fullmatch(r"[-+\d.,e ()\[\]]+", number):
         return _latex(cell)
     number = re.sub(r"e\+?(-?)0?(\d+)", r"\\times10^{\1\2}", number)
-    return f"${number}$" + (rf"\rlap{{$^{{{marks}}}$}}" if marks else "")
+    balance = r"\hphantom{$-$}" * number.startswith("-")
+    return f"${number}$" + (rf"\rlap{{$^{{{marks}}}$}}" if marks else "") + balance
 
 
 def _markdown(label: str) -> str:

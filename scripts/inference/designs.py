@@ -82,6 +82,13 @@ def weibull(rng, levels, rows=400):
     return Case("log(y) ~ x + d + z", data, truth, {"outcome": Survival("seen")})
 
 
+def cut_short(rng, levels, rows=1000):
+    """The study ends before half of the rows reach their upper quartile, which only the model then gives."""
+    case = times(rng, levels, 50.0, rows)
+    full, end = case.data["y"], np.minimum(3.2, 3 + 2 * rng.normal(size=rows))
+    return case._replace(data=case.data | {"y": np.minimum(full, end), "seen": full <= end})
+
+
 def limits(rng, levels):
     return times(rng, levels, 3.0)._replace(options={"outcome": Censored(upper="limit")})
 
@@ -124,6 +131,7 @@ OUTCOMES = {
     "Survival; n = 2,000, heavy": partial(times, later=0.7, rows=2000),
     "Survival; 50 clusters of 20": partial(times, later=2.0, rows=1000, clusters=50),
     "Survival; n = 400, Weibull times": weibull,
+    "Survival; n = 1,000, follow-up ends early": cut_short,
     "A limit for each row; n = 400": limits,
     "Poisson counts of about 1 and 2; n = 400": poisson,
     "Counts of about 8; n = 400": partial(counts, log_size=1.5),

@@ -8,8 +8,11 @@ import numpy as np
 
 from jaxqr import checks, runner
 from jaxqr.classical import quantile, staged
+from jaxqr.core import target
 from jaxqr.core.pytree import lane_count
 
+# Up to so many lanes and so much work NumPy takes a sixth of a second at most, where compiling would take three.
+NUMPY_LANES, NUMPY_WORK = 24, 5e7
 PATH_FITS = 40  # a cross-validation costs about as much as this many fits
 
 solve = runner.program(quantile.solve)
@@ -25,9 +28,23 @@ def proved(beta: np.ndarray, optimal: np.ndarray) -> np.ndarray:
 
 def exact(X: np.ndarray, *problem: np.ndarray | None) -> np.ndarray:
     """β in each lane, for the arguments of `quantile.solve`."""
-    large = staged.worthwhile(len(X), X.shape[1], lane_count((X, problem)))
+    size = len(X), X.shape[1], lane_count((X, problem))
+    if is_small(*size):
+        return proved(*_in_numpy(X, *problem))
+    large = staged.worthwhile(*size)
     run: Callable[..., Any] = staged.solve if large else functools.partial(runner.call, solve)
     return proved(*run(X, *problem))
+
+
+def is_small(rows: int, columns: int, lanes: int) -> bool:
+    """Whether NumPy solves the problems, and nothing is compiled."""
+    return lanes <= NUMPY_LANES and staged.work(rows, columns, lanes) <= NUMPY_WORK and runner.on_cpu()
+
+
+def _in_numpy(*arguments: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    runner.check_in()
+    with np.errstate(all="ignore"), target.forms_for("numpy"):
+        return quantile.solve(*arguments)  # type: ignore[arg-type]
 
 
 def best_penalties(X: np.ndarray, y: np.ndarray, tau: np.ndarray, *settings: np.ndarray) -> np.ndarray:
@@ -40,8 +57,9 @@ def best_penalties(X: np.ndarray, y: np.ndarray, tau: np.ndarray, *settings: np.
 
 def on_shared_rows(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray, *penalty_and_start: Any) -> Any:
     """β in each lane, for an X without a lane axis. Nearby numbers of rows share one compiled program."""
-    X, y, weights = runner.padded((X[..., None], y, weights))
-    return exact(X, y, tau, weights, *penalty_and_start)
+    if not is_small(len(X), X.shape[1], lane_count((y, tau, weights, penalty_and_start))):
+        X, y, weights = runner.padded((X, y, weights))
+    return exact(X[..., None], y, tau, weights, *penalty_and_start)
 
 
 def rq_many(X: Any, y: Any, tau: Any = 0.5) -> np.ndarray:

@@ -5,7 +5,6 @@ from scipy.special import ndtri
 
 from jaxqr.classical import batch
 from jaxqr.classical.wild import Ordinary
-from jaxqr.runner import call
 
 EPSILON = np.finfo(float).eps ** 0.5  # for y in units of its spread
 
@@ -34,7 +33,7 @@ def iid_density(residuals: np.ndarray, tau: float, columns: int) -> np.ndarray:
     line = np.column_stack([np.ones(len(near)), (zeros + 1 + np.arange(len(near))) / (rows - columns)])
     # This median is often not unique. Starting from zero, as Barrodale and Roberts do, settles which is taken.
     problem = line[..., None], near[:, None], np.array([0.5]), None, None, np.zeros((2, 1))
-    slope = batch.proved(*call(batch.solve, *problem))[1, 0]
+    slope = batch.exact(*problem)[1, 0]
     return np.full(rows, 1 / slope if slope > 0 else 0.0)
 
 

@@ -12,6 +12,7 @@ from jaxqr.classical import folds, simplex
 from jaxqr.classical.simplex import Problem, Vertex
 from jaxqr.core.products import inner, largest, once, times, total, transposed
 from jaxqr.core.pytree import lane_count
+from jaxqr.core.target import in_numpy, xp
 from jaxqr.outcomes import check_loss
 
 SMOOTH_STEPS = 12
@@ -61,8 +62,10 @@ def prepare(
     """The first part of `solve`: the problem with X scaled, a point to start from, and the columns' sizes."""
     X, size = _scaled(X)
     problem = _problem(X, y, tau, weights, None if penalty is None else penalty / size)
-    zero = jnp.zeros((X.shape[1], lane_count(problem)), y.dtype)
-    return problem, simplex.begin(problem, smooth_start(problem, zero) if start is None else zero + start * size), size
+    zero = xp.zeros((X.shape[1], lane_count(problem)), y.dtype)
+    if start is None:
+        return problem, simplex.begin(problem, zero if in_numpy() else smooth_start(problem, zero)), size
+    return problem, simplex.begin(problem, zero + start * size), size
 
 
 def conclude(problem: Problem, vertex: Vertex, size: Array, penalty: Array | None) -> tuple[Array, Array]:
@@ -117,25 +120,25 @@ def smooth_start(problem: Problem, beta: Array) -> Array:
 
 
 def _scaled(X: Array) -> tuple[Array, Array]:
-    size = jnp.sqrt(inner(X, X) / len(X))
-    size = jnp.where(size > 0, size, 1)
+    size = xp.sqrt(inner(X, X) / len(X))
+    size = xp.where(size > 0, size, 1)
     return X / size, size
 
 
 def _problem(X: Array, y: Array, tau: Array, weights: Any, penalty: Any) -> Problem:
     """A penalty on a coefficient is one more row, with y = 0."""
-    weights = jnp.ones((len(y), 1), y.dtype) if weights is None else weights
+    weights = xp.ones((len(y), 1), y.dtype) if weights is None else weights
     problem = Problem(X, y, weights * tau, weights * (1 - tau))
     if penalty is None:
         return problem
-    penalty = jnp.minimum(penalty, 2 * total(jnp.abs(X) * weights[:, None]) + 1)  # more changes nothing
-    rows = Problem(jnp.eye(X.shape[1], dtype=y.dtype)[..., None], 0 * penalty[:, :1], penalty, penalty)
+    penalty = xp.minimum(penalty, 2 * total(xp.abs(X) * weights[:, None]) + 1)  # more changes nothing
+    rows = Problem(xp.eye(X.shape[1], dtype=y.dtype)[..., None], 0 * penalty[:, :1], penalty, penalty)
 
     def join(*parts: Array) -> Array:
-        return jnp.concatenate([jnp.broadcast_to(part, (*part.shape[:-1], lane_count(parts))) for part in parts])
+        return xp.concatenate([xp.broadcast_to(part, (*part.shape[:-1], lane_count(parts))) for part in parts])
 
     return jax.tree.map(join, problem, rows)
 
 
 def _snap(problem: Problem, beta: Array) -> Array:
-    return jnp.where(jnp.abs(beta) < 1e-13 * problem.unit, 0, beta)
+    return xp.where(xp.abs(beta) < 1e-13 * problem.unit, 0, beta)

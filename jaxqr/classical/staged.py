@@ -18,9 +18,14 @@ _problem, _score = runner.program(Path.problem), runner.program(Path.score)
 _pivots = runner.program(simplex.descend)
 
 
+def work(rows: int, columns: int, lanes: int) -> float:
+    """The solver makes a few pivots for each column, and each searches the rows."""
+    return lanes * (rows + 3 * columns) * (columns + 40) * columns
+
+
 def worthwhile(rows: int, columns: int, lanes: int) -> bool:
-    """Whether one call would take long. It makes a few pivots for each column, and each searches the rows."""
-    return lanes * (rows + 3 * columns) * (columns + 40) * columns > MOST_WORK
+    """Whether one call would take long."""
+    return work(rows, columns, lanes) > MOST_WORK
 
 
 def solve(

@@ -15,12 +15,7 @@ WRITTEN_OUT = 12  # steps of a loop that a GPU takes without one. The code grows
 VECTOR = 16  # float32 values in the widest CPU register
 MATMUL = 32  # columns from which a library matrix product wins
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)  # GPUs default to TF32
-REDUCTIONS: dict[object, Callable[..., Array]] = {
-    operator.add: jnp.sum,
-    jnp.add: jnp.sum,
-    jnp.maximum: jnp.max,
-    jnp.minimum: jnp.min,
-}
+REDUCTIONS: dict[str, Callable[..., Array]] = {"sum": operator.add, "max": jnp.maximum, "min": jnp.minimum}
 
 
 def once(values: Array) -> Array:
@@ -30,38 +25,38 @@ def once(values: Array) -> Array:
 
 def stored(values: Array) -> Array:
     """As `once`, and on a GPU too. For values that are tested for equality, which copies may round differently."""
-    return once(values) if target.is_cpu() else lax.optimization_barrier(values)
+    return once(values) if target.is_cpu() or target.in_numpy() else lax.optimization_barrier(values)
 
 
-def fold(combine: Callable[[Array, Array], Array], term: Callable[..., Array], *arrays: Array) -> Array:
-    """Combine `term` of the arrays' slices along their first axis."""
-    length = len(arrays[0])
-    if length > UNROLL and not target.is_cpu():
-        return REDUCTIONS[combine](term(*arrays), 0)
+def fold(how: str, term: Callable[..., Array], *arrays: Array) -> Array:
+    """The "sum", "max" or "min" of `term` of the arrays' slices along their first axis."""
+    length, combine = len(arrays[0]), REDUCTIONS[how]
+    if target.in_numpy() or (length > UNROLL and not target.is_cpu()):
+        return getattr(term(*arrays), how)(0)
     parts = min(length // 17, 8)  # XLA would fuse shorter blocks with the next stage, into a kernel six times slower
     if parts < 2:
         return functools.reduce(combine, (term(*(a[i] for a in arrays)) for i in range(length)))
     size = length // parts
     blocks = (term(*(a[k * size : (k + 1) * size] for a in arrays)) for k in range(parts))
-    result = fold(combine, lambda block: block, functools.reduce(combine, blocks))
+    result = fold(how, lambda block: block, functools.reduce(combine, blocks))
     if length % parts:
-        result = combine(result, fold(combine, term, *(a[parts * size :] for a in arrays)))
+        result = combine(result, fold(how, term, *(a[parts * size :] for a in arrays)))
     return result
 
 
 def total(values: Array) -> Array:
     """Sum over the first axis."""
-    return fold(operator.add, lambda a: a, values)
+    return fold("sum", lambda a: a, values)
 
 
 def largest(values: Array) -> Array:
     """Maximum over the first axis."""
-    return fold(jnp.maximum, lambda a: a, values)
+    return fold("max", lambda a: a, values)
 
 
 def inner(a: Array, b: Array) -> Array:
     """Sum of products over the first axis."""
-    return fold(operator.add, operator.mul, a, b)
+    return fold("sum", operator.mul, a, b)
 
 
 def inner_last(a: Array, b: Array) -> Array:
@@ -74,6 +69,8 @@ def inner_last(a: Array, b: Array) -> Array:
 
 def times(X: Array, beta: Array) -> Array:
     """Xβ."""
+    if target.in_numpy():
+        return X[..., 0] @ beta if X.shape[-1] == 1 else (X * beta).sum(1)
     if X.shape[-1] == 1 and X.shape[1] > 4:
         return einsum("np,pl->nl", X[..., 0], beta)
     if X.shape[1] > MATMUL:
@@ -84,7 +81,7 @@ def times(X: Array, beta: Array) -> Array:
 def transposed(X: Array, values: Array) -> Array:
     """X'v."""
     if X.shape[-1] == 1:
-        return einsum("np,nl->pl", X[..., 0], values)
+        return X[..., 0].T @ values if target.in_numpy() else einsum("np,nl->pl", X[..., 0], values)
     return inner(X, values[:, None])
 
 
@@ -123,3 +120,12 @@ def short_loop(count: int, body: Callable[[Numeric, Tree], Tree], start: Tree, w
     if written_out:
         return functools.reduce(lambda value, index: body(index, value), range(count), start)
     return lax.fori_loop(0, count, body, start)
+
+
+def while_loop(going: Callable[[Tree], Array], body: Callable[[Tree], Tree], value: Tree) -> Tree:
+    """`lax.while_loop`, or Python's."""
+    if not target.in_numpy():
+        return lax.while_loop(going, body, value)
+    while going(value):
+        value = body(value)
+    return value

@@ -2,12 +2,15 @@
 
 A CPU wants compact loops over whole arrays. A GPU pays for each kernel that it launches, and XLA puts a long
 chain of steps into one kernel only if every value in it is one number for each lane.
+The exact solver also runs in NumPy, which compiles nothing.
 """
 
 import contextlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 _pretended = jax.make_user_context(None)  # JAX keeps the traces of each value apart
 
@@ -28,8 +31,21 @@ def is_cpu() -> bool:
     return bool((pretended() or device().platform) == "cpu")
 
 
+def in_numpy() -> bool:
+    """Whether the code is being run rather than traced."""
+    return bool(_pretended.value == "numpy")
+
+
+class _Arrays:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np if _pretended.value == "numpy" else jnp, name)
+
+
+xp = _Arrays()  # NumPy or jax.numpy, as `forms_for` has chosen
+
+
 def forms_for(platform: str | None) -> contextlib.AbstractContextManager[None]:
-    """Work as on a "cpu" or a "gpu", whatever the device. Either form is right on both."""
+    """Work as on a "cpu" or a "gpu", whatever the device: either form is right on both. Or work in "numpy"."""
     return _pretended(platform)
 
 

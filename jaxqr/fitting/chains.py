@@ -1,6 +1,7 @@
 """Running a fit's chains: a host loop around one compiled loop, so that it can report and be stopped."""
 
 import functools
+import threading
 import time
 from collections.abc import Callable, Sequence
 
@@ -13,7 +14,7 @@ from jaxqr.core.axes import Draws, Seeds
 from jaxqr.fitting.settings import Settings
 from jaxqr.kernels import sweep
 from jaxqr.kernels.model import Model, State
-from jaxqr.plan import lanes
+from jaxqr.plan import lanes, padding
 from jaxqr.plan.build import Plan
 
 SECONDS = 0.25  # in one compiled call: Ctrl-C waits no longer
@@ -28,13 +29,13 @@ def _slots(model: Model, state: State) -> int:
     return int(np.clip(BUFFER // (values * len(state.sigma)), 2, MOST_SLOTS))
 
 
-@runner.program
 def _advance(model: Model, seed: Seeds, state: State, first: Array, last: Array, thin: Array) -> object:
     room = sweep.blank(model, state, _slots(model, state))
     return sweep.run(model, seed, state, (first, last), lambda i, *rest: sweep.record(i // thin, *rest), room)
 
 
-_init = runner.program(sweep.init)
+_init = runner.program(sweep.init, quick=True)
+_gibbs_sweeps, _marginal_sweeps = runner.program(_advance), runner.program(_advance, quick=True)
 
 
 class Chains:
@@ -43,6 +44,7 @@ class Chains:
     def __init__(
         self, plans: Sequence[Plan], copies: int, width: int, settings: Settings, count: Callable[[int], object]
     ) -> None:
+        plans = padding.to_shared_shape(plans)
         rows, columns = plans[0].model.X.shape
         normals = np.random.default_rng(settings.seed).normal(size=(len(plans), columns, copies))
         batches = lanes.batches(plans, copies, width, settings.warmup, normals)
@@ -50,42 +52,48 @@ class Chains:
         rows = rows if model.screen is None else model.screen.near.y.shape[-1]
         factoring = min(rows, columns) / FACTOR_SPEED if model.pilot is None and model.prior.moves_jointly else 0
         self.work = CALL_WORK + total * rows * (columns + ROW_WORK) * (1 + factoring)
-        self._pace, self._count = FIRST_WORK / self.work, count
+        self._pace, self._count = FIRST_WORK * len(batches) / self.work, count
+        self._taken, self._counting = 0, threading.Lock()  # sweeps, summed over the batches
         self._restore = [np.array(part) for part in zip(*(plan.restore for plan in plans), strict=True)]
         seeds = np.random.default_rng([settings.seed, 1]).integers(2**32, size=(2, total), dtype=np.uint32)
         self._inputs = list(zip(_placed([one.model for one in batches]), np.hsplit(seeds, len(batches)), strict=True))
         self._states = [runner.call(_init, *given, one.start) for given, one in zip(self._inputs, batches, strict=True)]
         self._slots = _slots(model, self._states[0])
+        self._advance = _gibbs_sweeps if model.pilot is None else _marginal_sweeps
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
-        kept: dict[str, np.ndarray] = {}
-        done = 0
-        while done < draws * thin:
-            slot, first = divmod(done, thin)
-            count = int(min(max(self._pace, 1), draws * thin - done, self._slots * thin - first))
-            began = time.perf_counter()
-            parts = runner.each(functools.partial(self._step, first, first + count, thin), range(len(self._states)))
-            for name in parts[0]:
-                values = np.concatenate([part[name] for part in parts], -1)
-                if name not in kept:
-                    kept[name] = np.empty((draws, *values.shape[1:]))
-                kept[name][slot : slot + len(values)] = values
-            self._pace = max(self._pace / 2, count * SECONDS / (time.perf_counter() - began))
-            done += count
-            self._count(count)
-        return {name: self._restored(name, values) for name, values in kept.items()}
+        parts = runner.each(functools.partial(self._run_batch, draws, thin), range(len(self._states)))
+        return {name: self._restored(name, np.concatenate([part[name] for part in parts], -1)) for name in parts[0]}
 
     @property
     def skipped(self) -> float:
         """The largest share of a lane's sweeps that left β alone for numerical reasons."""
         return max(float(state.skipped.max() / max(state.sweep, 1)) for state in self._states)
 
-    def _step(self, first: int, last: int, thin: int, batch: int) -> dict[str, np.ndarray]:
-        self._states[batch], values = runner.call(
-            _advance, *self._inputs[batch], self._states[batch], first, last, thin
-        )
-        return {name: value[: -(-last // thin)].copy() for name, value in values.items()}
+    def _run_batch(self, draws: int, thin: int, batch: int) -> dict[str, np.ndarray]:
+        kept: dict[str, np.ndarray] = {}
+        done = 0
+        while done < draws * thin:
+            slot, first = divmod(done, thin)
+            count = int(min(max(self._pace, 1), draws * thin - done, self._slots * thin - first))
+            began, given = time.perf_counter(), (*self._inputs[batch], self._states[batch])
+            self._states[batch], found = runner.call(self._advance, *given, first, first + count, thin)
+            self._pace = max(self._pace / 2, count * SECONDS / (time.perf_counter() - began))
+            for name, values in found.items():
+                if name not in kept:
+                    kept[name] = np.empty((draws, *values.shape[1:]))
+                filled = -(-(first + count) // thin)
+                kept[name][slot : slot + filled] = values[:filled]
+            done += count
+            self._report(count)
+        return kept
+
+    def _report(self, sweeps: int) -> None:
+        """Progress is the batches' mean."""
+        with self._counting:
+            before, self._taken = self._taken, self._taken + sweeps
+            self._count(self._taken // len(self._states) - before // len(self._states))
 
     def _restored(self, name: str, working: np.ndarray) -> np.ndarray:
         origin, matrix, size = self._restore

@@ -50,15 +50,14 @@ def near(
         far = slopes.copy()
         far[rows] = 0
         # The linear term is one row for each coefficient, which pulls it towards a side of the box.
-        sided = X * far[:, None]
-        pull = sided.T @ weights
+        pull = X.T @ (far[:, None] * weights)
         up = pull > 0
         small = np.vstack([X[rows], np.eye(len(centre))])
         targets = np.vstack([y[rows, None].repeat(up.shape[1], 1), centre[:, None] + np.where(up, BOX, -BOX)])
         costs = np.vstack([weights[rows], pull / np.where(up, tau[0], tau[0] - 1)])
         start = np.broadcast_to(theta, pull.shape)
         theta = batch.on_shared_rows(small, targets, tau[:1], costs, None, start)
-        wrong = np.logical_and(sided @ theta > (far * y + 1e-13)[:, None], weights).any(1)
+        wrong = np.logical_and(far[:, None] * (X @ theta - y[:, None]) > 1e-13, weights).any(1)
         boxed = ((np.abs(theta - centre[:, None]) > 0.99 * BOX) & (pull != 0)).any()
         if not wrong.any() and not boxed:
             break

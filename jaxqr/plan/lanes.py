@@ -13,13 +13,12 @@ from jaxqr.kernels.model import Model, Screen
 from jaxqr.plan import screen
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
-from jaxqr.plan.offload import LARGE, identity, on_device
+from jaxqr.plan.offload import LARGE, on_device
+from jaxqr.plan.padding import DATA, with_more_rows
 
 APART = 4000  # values of X from which a CPU runs even Gibbs steps problem by problem
-PADDED_FROM = 2  # rows a column. With fewer, the Gibbs step's cost grows faster than the rows
 PILOT_SECONDS, SWEEP_SECONDS = 1e-7, 5e-10  # on a core, for each value of X, and of the rows that a sweep reads
 LAUNCH_STEPS = 3  # a trajectory launches as many kernels as so many Gibbs sweeps
-DATA = "X", "y", "weights", "offset"
 
 
 class Batch(NamedTuple):
@@ -46,7 +45,7 @@ def fit_width(plans: Sequence[Plan]) -> int:
 
 def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals: np.ndarray) -> list[Batch]:
     """The plans in order, `width` at a time. `normals` are (problems, columns, copies), and disperse the starts."""
-    models = _padded([plan.model for plan in plans])
+    models = with_more_rows([plan.model for plan in plans])
     kept = screen.size(models[0], [model.tau for model in models])
     views: dict[int, np.ndarray] = {}  # the same view of shared data for every batch, so that it is placed once
 
@@ -93,22 +92,6 @@ def _screens(models: list[Model], kept: int) -> list[Screen]:
 
 def _stacked(*problems: np.ndarray) -> np.ndarray:
     return problems[0][None] if len(problems) == 1 else np.array(problems)
-
-
-def _padded(models: list[Model]) -> list[Model]:
-    """With weightless rows added, so that nearby sizes share a compiled program."""
-    first, (rows, columns) = models[0], models[0].X.shape
-    if first.pilot is None and (rows <= PADDED_FROM * columns or first.terms):
-        return models
-    ones, done = np.ones(rows), {}
-
-    def padded(values: np.ndarray | None) -> np.ndarray | None:
-        if (key := None if values is None else identity(values)) not in done:
-            done[key] = runner.padded(values)
-        return done[key]
-
-    models = [model if model.weights is not None else model.replace(weights=ones) for model in models]
-    return [model.replace(**{name: padded(getattr(model, name)) for name in DATA}) for model in models]
 
 
 def _laned(problems: list[Numeric], copies: int) -> Numeric:

@@ -25,6 +25,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     # With loops and branches inside a CUDA graph, the host need not wait at each turn to learn the way.
     "gpu": {"xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL"},
 }
+QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}  # later ones have no choice
 ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
@@ -41,10 +42,12 @@ class Program:
     """As `jax.jit`, for an outermost program. Keyword arguments are static: they select code.
 
     `one_core` suits tiles, which have a core each: XLA would split their small steps, at twice the cost.
+    `quick` halves the compilation, and suits programs with few lanes: those with many would run at half the speed.
     """
 
-    def __init__(self, function: Callable[..., Any], one_core: bool = False) -> None:
-        self.function, self._one_core, self._token = function, one_core, object()
+    def __init__(self, function: Callable[..., Any], one_core: bool = False, quick: bool = False) -> None:
+        self.function, self._token = function, object()
+        self._cpu_options = (ONE_CORE if one_core else {}) | (QUICK if quick else {})
 
     def __call__(self, *arguments: Tree, **settings: object) -> Tree:
         device, (leaves, tree) = target.device(), jax.tree.flatten(arguments)
@@ -67,7 +70,7 @@ class Program:
 
     def options(self, platform: str) -> dict[str, Any]:
         """The compiler's."""
-        return OPTIONS.get(platform, {}) | (ONE_CORE if self._one_core and platform == "cpu" else {})
+        return OPTIONS.get(platform, {}) | (self._cpu_options if platform == "cpu" else {})
 
     def forget(self) -> None:
         """Trace again, since a user's code may have been edited."""

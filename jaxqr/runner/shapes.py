@@ -36,9 +36,14 @@ def padding_rows(rows: int) -> int:
     return -rows % int(max(VECTOR, 2 ** (rows.bit_length() - 3)))
 
 
-def padded(arrays: Any) -> Any:
-    """The arrays with `padding_rows` rows of zeros, so that near sizes share a compiled program."""
-    return jax.tree.map(lambda a: np.concatenate([a, np.zeros((padding_rows(len(a)), *a.shape[1:]), a.dtype)]), arrays)
+def padded(arrays: Any, least: int = 0) -> Any:
+    """The arrays with rows of zeros, `padding_rows` of them or up to `least`, so that near sizes share a program."""
+
+    def longer(values: np.ndarray) -> np.ndarray:
+        rows = max(padding_rows(len(values)), least - len(values))
+        return np.concatenate([values, np.zeros((rows, *values.shape[1:]), values.dtype)]) if rows else values
+
+    return jax.tree.map(longer, arrays)
 
 
 def in_tiles(function: Callable[[np.ndarray], np.ndarray], lanes: int, doubles: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from jaxqr import runner
 from jaxqr.classical import batch
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import locate, screen
+from jaxqr.plan.algebra import row_variances
 from jaxqr.plan.problems import Problems
 from jaxqr.priors import InverseGamma
 
@@ -27,9 +28,12 @@ def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray) ->
     base = weights[:, 0]
     problems = Problems(X[None], y[None], base[None] / base.mean(), tau[None], Continuous(), scale=NO_PRIOR)
     rough = min(tau[0], 1 - tau[0]) < OUTER and locate.from_sample(problems)
-    pilot = rough or locate.locate(problems, locate.ROUGH)
-    centre, root = pilot.centre[0], pilot.root[0]
-    margins = np.where(base > 0, screen.margins(problems.outcome, y, X @ centre, X, root), np.inf)
+    if rough:
+        centre, variances = rough.centre[0], row_variances(X, rough.root[0])
+    else:
+        pilot = locate.locate(problems, locate.ROUGH)
+        centre, variances = pilot.centre[0], pilot.variance[0]
+    margins = np.where(base > 0, screen.margins(problems.outcome, y, X @ centre, variances), np.inf)
     return near(X, y, tau, weights, centre, margins, int(3 * X.size**0.5))[:, 0]
 
 

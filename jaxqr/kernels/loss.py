@@ -45,6 +45,8 @@ def gradient(model: Model, beta: ColumnLanes) -> ColumnLanes:
         slopes = (rows.weights * _on_rows(model, rows, offset, "slope")).astype(rows.X.dtype)
         if _small(rows):
             sums = inner_last(rows.X[:, :, None], once(slopes)[:, None])
+        elif rows.transposed is not None:
+            sums = einsum("tcm,tmp->tcp", slopes, rows.transposed).swapaxes(1, 2)
         else:
             sums = einsum("tpm,tcm->tpc", rows.X, slopes)
         return rest + sums.astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)

@@ -29,6 +29,7 @@ class Rows(NamedTuple):
     y: Numeric  # (problems, 1, rows)
     mu: Numeric  # the same shape: fitted values at the pilot's centre
     weights: Numeric
+    transposed: Numeric = None  # a large X again, as (problems, rows, columns): X'v is then twice as quick on a CPU
 
 
 class Screen(NamedTuple):

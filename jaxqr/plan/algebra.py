@@ -12,6 +12,7 @@ from jaxqr.core.axes import Designs, Numeric, PerColumn, PerProblem, PerRow, Squ
 from jaxqr.plan.offload import offloaded
 
 BLOCK, FEWEST_IN_BLOCK = 2**17, 1024  # values that stay in cache, and rows that a matrix product needs for its speed
+FLOAT32_COLUMNS, FLOAT32_RATIO = 32, 100  # float32 is quicker with more, and below this ratio right to 1e-5
 MANY_ROWS = 4000  # from which it pays to skip those of no weight
 BULK_TO_MEDIAN = 3.0  # the most that the bulk of sizes can reach unless half are tied: it is 2 for Cauchy's law
 LEAST_RATIO = 1e-14  # below it an eigenvalue is rounding error
@@ -44,8 +45,13 @@ def gram(X: Designs, weights: PerRow) -> Squares:
 @offloaded
 def row_variances(X: Designs, root: Squares) -> PerRow:
     """Each row's x'RR'x."""
-    parts = [squared_lengths(X[..., rows, :] @ root) for rows in _blocks(X)]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
+    if len(blocks := _blocks(X)) == 1:
+        return squared_lengths(X @ root)
+    size, square = abs(root).max((-2, -1), keepdims=True), root.shape[-1] == root.shape[-2] > FLOAT32_COLUMNS
+    dtype = np.float32 if square and np.isfinite(size).all() and np.linalg.cond(root).max() < FLOAT32_RATIO else float
+    scaled = (root / np.where(size > 0, size, 1)).astype(dtype)
+    parts = [squared_lengths(X[..., rows, :].astype(dtype, copy=False) @ scaled) for rows in blocks]
+    return np.concatenate(parts, -1) * size[..., 0] ** 2
 
 
 @offloaded

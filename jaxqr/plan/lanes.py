@@ -73,7 +73,8 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
             near = jax.tree.map(_stacked, *(one[:2] for one in screens))
             if made and len(model.X) == kept and model.X is made[0].model.X:  # all keep every row, so one copy does
                 near = [
-                    new._replace(X=old.X) for new, old in zip(near, (made[0].model.screen or near)[:2], strict=True)
+                    new._replace(X=old.X, transposed=old.transposed)
+                    for new, old in zip(near, (made[0].model.screen or near)[:2], strict=True)
                 ]
             model = model.replace(screen=Screen(*near, *_laned([one[2:] for one in screens], copies)))
         start = [at.centre[:, None] + at.root @ z for at, z in zip(starts, normals[first:], strict=False) if at]

@@ -15,14 +15,14 @@ PADDED_FROM = 2  # rows a column. With fewer, the Gibbs step's cost grows faster
 # Padding costs milliseconds in each fit, and a compilation seconds in one.
 SHARED_ROWS, SHARED_COLUMNS, COLUMN_STEP = 640, 10, 4  # the shape of most small models, and the steps beyond it
 TINY_ROWS, TINY_COLUMNS = 256, 2  # a line through few points has a program of its own, which is five times as quick
-MOST_VALUES = 100_000  # of X, beyond which a fit takes so long that further columns would be felt
+MOST_VALUES = 150_000  # of X at all levels, beyond which a fit takes so long that further columns would be felt
 
 
 def to_shared_shape(plans: Sequence[Plan]) -> list[Plan]:
     """Small models under a normal prior in one of a few shapes. A column of zeros just draws from its prior."""
     model, (rows, columns) = plans[0].model, plans[0].model.X.shape
     wanted = SHARED_COLUMNS if columns <= SHARED_COLUMNS else -(-columns // COLUMN_STEP) * COLUMN_STEP
-    if model.pilot is None or type(model.prior) is not Normal or rows * wanted > MOST_VALUES:
+    if model.pilot is None or type(model.prior) is not Normal or len(plans) * rows * wanted > MOST_VALUES:
         return list(plans)
     if rows <= TINY_ROWS and columns <= TINY_COLUMNS:
         return list(plans)

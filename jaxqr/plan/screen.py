@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 from scipy.special import expit, logit
 
+from jaxqr import runner
 from jaxqr.core.products import VECTOR
 from jaxqr.kernels.model import Model, Rows, Screen
 from jaxqr.outcomes import Continuous
@@ -16,12 +18,16 @@ LIKELY_SDS = 2.2  # the radius of the rows that steer
 EXTREME_LEVEL, EXTREME_SHARES = 0.015, (0.3, 0.6)  # of the usual screen: few, so that levels share programs
 CORE = 0.64  # times p, in squared radii of the steering rows: beyond it they steer badly
 FLOAT32_SDS = 1e4  # fitted values within so many pilot sds of zero are rounded by a thousandth of one
+TWO_LAYOUTS = 2**19  # values of the steering rows, from which a second copy repays its place in the cache
+# Values of the near rows from which reading them is the cost of a sweep, so they are float32. They multiply only
+# β's small offset from the pilot, and the error in the log density is about 1e-6.
+BEYOND_CACHE = 2**20
 TINY = 1e-100  # keeps margins and their ratios finite
 
 
-def margins(outcome: Continuous, y: np.ndarray, mu: np.ndarray, X: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """The pilot sds that β must move before each row's loss bends. `root` is that of the pilot's covariance."""
-    return (outcome.margin(y, mu) / (np.sqrt(row_variances(X, root)) + TINY)).clip(TINY, 1 / TINY)
+def margins(outcome: Continuous, y: np.ndarray, mu: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The pilot sds that β must move before each row's loss bends, from the variances of the fitted values."""
+    return (outcome.margin(y, mu) / (np.sqrt(variances) + TINY)).clip(TINY, 1 / TINY)
 
 
 def size(model: Model, levels: Sequence[float]) -> int:
@@ -47,15 +53,17 @@ def screen(model: Model, kept: int) -> Screen:
     assert pilot is not None and weights is not None
     mu = times(X, pilot.centre) + (0 if model.offset is None else model.offset)
 
-    def rows(some: np.ndarray | slice, dtype: type) -> Rows:
+    def rows(some: np.ndarray | slice, dtype: type, steering: bool = False) -> Rows:
         exact = float if model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
-        return Rows(X[some].T.astype(dtype, order="C"), *np.array([y[some], mu[some], weights[some]], exact)[:, None])
+        values = X[some].astype(dtype, copy=False)
+        again = values if steering and values.size >= TWO_LAYOUTS and runner.on_cpu() else None
+        return Rows(values.T.copy(), *np.array([y[some], mu[some], weights[some]], exact)[:, None], again)
 
     if kept == len(y):
         zero = 0 * pilot.centre
-        return Screen(rows(slice(None), np.float64), rows(slice(None), np.float32), 0.0, zero, zero, None, None)
+        return Screen(rows(slice(None), np.float64), rows(slice(None), np.float32, True), 0.0, zero, zero, None, None)
     likely = _whole_vectors(kept * LIKELY_SDS / (X.shape[1] ** 0.5 + SAFE_SDS))
-    safety = np.where(weights > 0, margins(model.outcome, y, mu, X, pilot.root), 1 / TINY)
+    safety = np.where(weights > 0, margins(model.outcome, y, mu, row_variances(X, pilot.root)), 1 / TINY)
     order = np.argpartition(safety, [likely, kept])
     near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
     losses, slopes = weights * model.outcome.loss(y, mu, model.tau), weights * model.outcome.slope(y, mu, model.tau)
@@ -65,8 +73,8 @@ def screen(model: Model, kept: int) -> Screen:
     inner, outer = safety[order[[likely, kept]]]
     whiten = np.linalg.inv(pilot.root) / outer
     return Screen(
-        near=rows(near, np.float64),
-        nearest=rows(nearest, np.float32),
+        near=rows(near, np.float32 if kept * X.shape[1] >= BEYOND_CACHE else np.float64),
+        nearest=rows(nearest, np.float32, True),
         constant=losses.sum(),
         linear=transposed(X, slopes),
         pull=pull,
@@ -83,7 +91,7 @@ def steered_in_float32(model: Model) -> Model:
     moves = np.abs(np.moveaxis(model.pilot.root, -1, 0).mT @ rows.X).max((1, 2))
     if (np.abs(rows.mu).max((1, 2)) > FLOAT32_SDS * moves).any():
         return model
-    return model.replace(screen=model.screen._replace(nearest=Rows(*(part.astype(np.float32) for part in rows))))
+    return model.replace(screen=model.screen._replace(nearest=jax.tree.map(np.float32, rows)))
 
 
 def _whole_vectors(rows: float) -> int:

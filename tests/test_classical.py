@@ -37,19 +37,23 @@ def problems(kind, count=24, rows=40, columns=5):
 
 
 @pytest.mark.parametrize("kind", ["smooth", "ties", "repeated rows", "exact", "collinear", "scaled"])
-def test_reaches_the_objective_of_highs(kind):
+def test_reaches_the_objective_of_highs(kind, monkeypatch):
     X, y, tau = problems(kind)
-    for beta, *problem in zip(jaxqr.rq_many(X, y, tau), X, y, tau, strict=True):
-        objective = check(problem[1] - problem[0] @ beta, problem[2]).sum()
-        assert objective == pytest.approx(highs(*problem)[0], rel=1e-9, abs=1e-9)
+    in_numpy, alone = jaxqr.rq_many(X, y, tau), list(map(jaxqr.rq_many, X, y, tau))
+    monkeypatch.setattr(batch, "NUMPY_LANES", 0)
+    for beta, *problem in zip(np.stack([in_numpy, alone, jaxqr.rq_many(X, y, tau)], 1), X, y, tau, strict=True):
+        objectives = check(problem[1] - beta @ problem[0].T, problem[2]).sum(1)
+        assert objectives == pytest.approx(highs(*problem)[0], rel=1e-9, abs=1e-9)
 
 
 @pytest.mark.parametrize(("kind", "rows"), [("smooth", 40), ("ties", 40), ("smooth", 4)])
-def test_weights_and_penalties_reach_the_objective_of_highs(kind, rows):
+@pytest.mark.parametrize("lanes", [0, 24], ids=["compiled", "in NumPy"])
+def test_weights_and_penalties_reach_the_objective_of_highs(kind, rows, lanes, monkeypatch):
+    monkeypatch.setattr(batch, "NUMPY_LANES", lanes)
     X, y, tau = problems(kind, rows=rows)
     weights = np.random.default_rng(0).integers(0, 3, y.shape) * 1.0
     penalty = np.outer([0, 1, 1, 1, 2], np.geomspace(0.01, 50, len(y)))
-    beta = batch.proved(*call(batch.solve, X.transpose(1, 2, 0), y.T, tau, weights.T, penalty))
+    beta = batch.exact(X.transpose(1, 2, 0), y.T, tau, weights.T, penalty)
     for i in range(len(y)):
         objective = weights[i] @ check(y[i] - X[i] @ beta[:, i], tau[i]) + penalty[:, i] @ np.abs(beta[:, i])
         assert objective == pytest.approx(highs(X[i], y[i], tau[i], weights[i], penalty[:, i])[0], rel=1e-9, abs=1e-9)

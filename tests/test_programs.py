@@ -7,10 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
+from samples import agree, frame
 
+import jaxqr
 from jaxqr import priors, runner
 from jaxqr.core.products import total
 from jaxqr.core.pytree import Pytree
+from jaxqr.plan import padding
 from jaxqr.runner import programs, store
 
 
@@ -107,3 +110,26 @@ def test_only_our_own_parts_are_known_by_name():
     for foreign in jax.tree.structure(Lasso()), functools.partial(total), jax.vmap(total), priors.Lasso().init:
         with pytest.raises(programs._Foreign):
             programs._described(foreign)
+
+
+def test_small_models_share_their_programs_and_rq_needs_none(monkeypatch):
+    def fitted(rows, columns, function=jaxqr.fit):
+        X = np.random.default_rng(rows).normal(size=(rows, columns))
+        found = function("y ~ .", frame(X[:, 1:], X.sum(1)), [0.25, 0.5]).summary().xs(0.5)
+        assert (abs(found["estimate"] - (np.arange(columns) > 0)) < 4.5 * found["se"]).all()
+
+    fitted(600, 9)
+    monkeypatch.setattr(programs.Program, "_load", None)
+    for rows, columns in (150, 3), (300, 2), (640, 10):
+        fitted(rows, columns), fitted(rows, columns, jaxqr.rq)
+
+
+def test_a_padded_model_has_its_own_posterior(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    options = {"tau": 0.2, "prior": priors.Normal({"x0": (0.5, 0.1)}), "scale": priors.InverseGamma(), "draws": 4000}
+    padded = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options)
+    monkeypatch.setattr(padding, "MOST_VALUES", 0)
+    plain = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options)
+    assert agree(padded.summary(), plain.summary()) and not padded.coef.equals(plain.coef)
+    for name in "beta", "sigma":
+        np.testing.assert_allclose(*(fit.posterior[name].std(("chain", "draw")) for fit in (padded, plain)), rtol=0.06)

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 import jaxqr
 from jaxqr import runner
-from jaxqr.classical import staged
+from jaxqr.classical import batch, staged
 
 FORKED = """
 import multiprocessing, sys, tempfile
@@ -67,6 +67,7 @@ def noisy_plane(rows=200, columns=4):
 
 
 def take_one_pivot_a_call(monkeypatch):
+    monkeypatch.setattr(batch, "NUMPY_LANES", 0)
     monkeypatch.setattr(staged, "MOST_WORK", 0)
     monkeypatch.setattr(staged, "SECONDS", 0)
 

@@ -183,7 +183,7 @@ def _taken(values: Array, rows: Array) -> Array:
     return xp.take_along_axis(values, rows, 0, **({} if in_numpy() else {"mode": "clip"}))
 
 
-def _added(values: Array, slots: Array, amounts: Array) -> Array:
+def _added(values: Any, slots: Array, amounts: Array) -> Array:
     where = slots, xp.arange(slots.shape[-1])
     if not in_numpy():
         return values.at[where].add(amounts)

@@ -57,7 +57,8 @@ def screen(model: Model, kept: int) -> Screen:
         exact = float if model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
         values = X[some].astype(dtype, copy=False)
         again = values if steering and values.size >= TWO_LAYOUTS and runner.on_cpu() else None
-        return Rows(values.T.copy(), *np.array([y[some], mu[some], weights[some]], exact)[:, None], again)
+        response, fitted, weight = np.array([y[some], mu[some], weights[some]], exact)[:, None]
+        return Rows(values.T.copy(), response, fitted, weight, again)
 
     if kept == len(y):
         zero = 0 * pilot.centre

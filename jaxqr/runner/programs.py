@@ -129,9 +129,9 @@ def _on_device(x64: bool) -> Iterator[None]:
 
 
 def _form(leaf: Any) -> object:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.shape, leaf.dtype, False
-    return (leaf.shape, leaf.dtype, leaf.weak_type) if isinstance(leaf, jax.Array) else type(leaf)
+    if isinstance(leaf, int | float) and not isinstance(leaf, np.generic):
+        return type(leaf)
+    return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
 
 
 def size_of(compiled: Compiled) -> int:

@@ -10,19 +10,25 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
 from cases import Case, all_cases
+
+IN_R = "quantreg", "MCMCquantreg", "SSVSquantreg", "conquer"
 
 
 def measure(case):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: 2 if (case.work, case.tool) == ("table", "jaxqr") else 1])
     warnings.simplefilter("ignore")
     import peers
+    import session
 
     if case.work == "first":
         found = peers.first(case)
+    elif case.section == "session":
+        found = session.timed_in_new_processes(case)
     elif case.tool == "jaxqr":
         import ours
 
@@ -30,7 +36,7 @@ def measure(case):
     else:
         found = getattr(peers, case.tool, peers.in_r)(case)
     own, children = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    apart = case.work in ("first", "table", "command") or case.tool.endswith("quantreg")
+    apart = case.section in ("first", "table", "session") or case.work == "command" or case.tool in IN_R
     return found | {"memory": (children if apart else own) / 1024}
 
 
@@ -53,7 +59,9 @@ def main():
         if case.section in (arguments.sections or [case.section]):
             fields = dataclasses.asdict(case) | {"seed": arguments.seed}
             command = [sys.executable, Path(__file__).parent, "--case", json.dumps(fields)]
-            found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            with tempfile.TemporaryDirectory() as empty:  # or a first call would find its programs compiled
+                environment = os.environ | {"JAXQR_CACHE": empty}
+                found = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
             print(*fields.values(), {name: round(value, 4) for name, value in found.items()}, file=sys.stderr)
             rows.append(dict.fromkeys(["cold", "warm", "sweeps", "bulk", "tail"], float("nan")) | fields | found)
     rows = pd.DataFrame(rows)

@@ -59,11 +59,17 @@ def all_cases():
 
     for n, p in (200, 2), (5000, 20), (100_000, 20):
         yield from (Case("rq", "rq", tool, n, p) for tool in ("jaxqr", "quantreg", "statsmodels"))
+    yield from (Case("rq", "formula", tool, 200, 2) for tool in ("jaxqr", "quantreg"))
     yield from (Case("rq", "many", tool, 20, 10) for tool in ("jaxqr", "quantreg"))
     for n, p in (30, 2), (200, 2), (1000, 10), (20_000, 4):
         yield from (Case("rq", "bootstrap", tool, n, p) for tool in ("jaxqr", "quantreg"))
 
     yield from (Case("first", "first", tool, 235, 2) for tool in ("jaxqr", "NUTS"))
+    yield Case("session", "fit", "MCMCquantreg", 600, 9)
+    yield from (Case("session", work, "jaxqr", 600, 9) for work in ("fit", "rq"))
+    for work, tool in ("intervals", "conquer"), ("intervals", "jaxqr"), ("fit", "jaxqr"):
+        yield Case("conquer", work, tool, 100_000, 100)
+    yield from (Case("levels", "fit", "jaxqr", 500, 5, levels=levels) for levels in (1, 79, 99, 999))
     for work in "predict", "summary", "sklearn", "command":
         yield from (Case("doors", work, "jaxqr", n, p) for n, p in ((200, 2), (100_000, 20)))
 

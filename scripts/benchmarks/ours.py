@@ -1,6 +1,5 @@
 """jaxqr's side of each case."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -45,7 +44,7 @@ def sample(case):
 
 def table(case):
     with tempfile.TemporaryDirectory() as folder:
-        return {"cold": _command(folder, "run", "sparse", "--out", folder)}
+        return {"cold": _command("run", "sparse", "--out", folder)}
 
 
 def fit(case):
@@ -64,6 +63,14 @@ def sweeps(case):
 def rq(case):
     data = frame(case)
     return cold_and_warm(lambda: jaxqr.rq("y ~ .", data, case.tau))[0]
+
+
+formula = rq
+
+
+def intervals(case):
+    data = frame(case)
+    return cold_and_warm(lambda: jaxqr.rq("y ~ .", data, case.tau).summary())[0]
 
 
 def many(case):
@@ -97,10 +104,9 @@ def command(case):
     """A new process each time. The second finds the first's compiled programs."""
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(frame(case)).to_csv(path := Path(folder) / "data.csv", index=False)
-        return {name: _command(folder, "fit", path, "y ~ .") for name in ("cold", "warm")}
+        return {name: _command("fit", path, "y ~ .") for name in ("cold", "warm")}
 
 
-def _command(cache, *arguments):
-    environment = os.environ | {"XDG_CACHE_HOME": cache}
+def _command(*arguments):
     run = [sys.executable, "-m", "jaxqr", *arguments]
-    return timed(lambda: subprocess.run(run, env=environment, check=True, capture_output=True))[0]
+    return timed(lambda: subprocess.run(run, check=True, capture_output=True))[0]

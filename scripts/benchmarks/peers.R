@@ -26,13 +26,19 @@ if (task %in% c("MCMCquantreg", "SSVSquantreg")) {
   invisible(one(lapply(sets[[1]], head, 20)))
   result <- seconds(function() chains <<- lapply(sets, one))
   if (copies < 100) result <- c(result, unlist(chains))
+} else if (task == "conquer") {
+  Z <- sets[[1]]$X[, -1]
+  invisible(conquer::conquer(head(Z, 1000), head(sets[[1]]$y, 1000)))
+  result <- median(replicate(3, seconds(function() conquer::conquer(Z, sets[[1]]$y, tau, ci = "asymptotic"))))
 } else {
   library(quantreg)
   X <- sets[[1]]$X
   y <- sets[[1]]$y
   methods <- if (n <= 1000) c("br", "fn") else if (n <= 5000) c("br", "fn", "pfn") else "pfn"
   if (n == 1e5) methods <- c("fn", "pfn")
+  table <- if (task == "formula") data.frame(y, X[, -1])
   result <- switch(task,
+    formula = typical(function() for (k in 1:100) rq(y ~ ., tau, table)) / 100,
     bootstrap = min(sapply(c("xy", "pxy"), function(method) tryCatch(
       typical(function() boot.rq(X, y, tau, R = 1000, bsmethod = method, coef = rq.fit(X, y, tau)$coef)),
       error = function(problem) Inf

@@ -1,5 +1,6 @@
 """The peers' side of each case."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,7 +40,7 @@ def statsmodels(case):
 
 
 def in_r(case):
-    """MCMCpack and quantreg, timed inside R on ready matrices. The table is timed on a tenth of its cells."""
+    """MCMCpack, quantreg and conquer, timed inside R on ready matrices. The table is timed on a tenth of its cells."""
     copies = {"sweep": 16, "table": 120, "many": 1200}.get(case.work, 1)
     draws = 12_000 if copies > 1 else 8000 if case.n < 1000 else 2500 if case.n <= 5000 else 400
     warmup = 1000 if copies > 1 else min(500, draws // 4)
@@ -51,7 +52,7 @@ def in_r(case):
         arguments = map(str, [folder, task, case.n, case.p, copies, case.tau, warmup, draws])
         subprocess.run(["Rscript", HERE / "peers.R", *arguments], check=True, capture_output=True)
         seconds, *beta = np.fromfile(f"{folder}/result")
-    if case.tool == "quantreg" or case.work == "table":
+    if case.tool in ("quantreg", "conquer") or case.work == "table":
         return {"warm": seconds * (10 if case.work == "table" else 1)}
     chains = np.reshape(beta, (copies, case.p, draws)).swapaxes(1, 2)
     return {"warm": seconds, "sweeps": copies * (warmup + draws)} | summed_ess(chains)
@@ -71,5 +72,6 @@ def first(case):
     code = (
         f"import numpy as np; x, y = np.array({data[['income', 'foodexp']].T.to_numpy().tolist()}); {FIRST[case.tool]}"
     )
-    times = [timed(lambda: subprocess.run([sys.executable, "-c", code], check=True, cwd=HERE))[0] for _ in range(3)]
+    command, environment = [sys.executable, "-c", code], os.environ | {"JAXQR_CACHE": "off"}
+    times = [timed(lambda: subprocess.run(command, env=environment, check=True, cwd=HERE))[0] for _ in range(3)]
     return {"cold": float(np.median(times))}

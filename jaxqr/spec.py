@@ -67,7 +67,10 @@ class Spec:
         if len(self.unshrunk) and not self.shrinks:
             raise ValueError("unshrunk needs a shrinkage prior, such as priors.Lasso()")
         made_plain = not self.outcome.convex and self.stated_scale is None
-        if self.terms and (self.moves == "marginal" or not (self.outcome.has_gibbs_step or made_plain)):
+        if self.terms and not (self.outcome.has_gibbs_step or made_plain):
+            name = type(self.outcome).__name__
+            raise ValueError(f"a {name} outcome's loss is bounded, so it cannot learn a term's sd: leave scale out")
+        if self.terms and self.moves == "marginal":
             raise ValueError("marginal moves cannot be combined with group or other terms")
         if self.moves == "gibbs" and not self.outcome.has_gibbs_step:
             name = type(self.outcome).__name__

@@ -25,3 +25,10 @@ Squares = Annotated[Numeric, "problems columns columns"]
 
 # In a result, each variable's draws are laid out as ArviZ expects.
 Draws = dict[str, Annotated[np.ndarray, "chains draws levels ..."]]
+
+
+def aligned(draws: Draws) -> Draws:
+    """Every variable at the same draws. Of very many effects, a fit keeps only one draw in every few."""
+    lengths = [values.shape[1] for values in draws.values()]
+    kept, step = min(lengths), max(lengths) // min(lengths)
+    return {name: part if part.shape[1] == kept else part[:, : step * kept : step] for name, part in draws.items()}

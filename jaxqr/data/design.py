@@ -203,8 +203,6 @@ def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: st
         row_names = row_names[frame.index]
     frame.index = pd.RangeIndex(len(frame))
 
-    if parsed.groupings:
-        raise ValueError("a formula cannot hold group terms yet: give random intercepts as group=")
     design = assemble(parsed, nodes, frame, named, derived.fields, row_names)
     design.smooths = smoothed.terms(parsed.smooths, design.smooth_inputs, binder.constant)
     _check_terms(design)

@@ -12,7 +12,7 @@ from formulaic.errors import FormulaicError
 from jaxqr.data import special, terms, transforms
 from jaxqr.data.binding import Binder
 from jaxqr.data.terms import INTERCEPT, Factor, Term
-from jaxqr.terms import Smooth
+from jaxqr.terms import GroupEffects, Smooth
 
 _TYPES = "int", "float", "str", "bool"  # as in x.astype(int)
 
@@ -63,14 +63,15 @@ def reading(formula: str) -> Iterator[None]:
         raise ValueError(f"cannot read the formula {formula!r}: {reason}") from None
 
 
-def smooths_in(text: str) -> list[Smooth]:
-    """The terms that some text from a file stands for, such as "s(x1) + s(x2, k=10)". They read plain columns."""
+def terms_in(text: str) -> list[GroupEffects | Smooth]:
+    """Those that text from a file stands for, such as "s(x1, k=10) + (1 + x2 | group)". They read plain columns."""
     parsed, binder = parse(f"y ~ 0 + {text}", ()), Binder((), distrust="write its value")
-    factors = [factor for smooth in parsed.smooths for factor in smooth.factors]
-    others = set(parsed.factors) - {parsed.response, *factors}
-    if not factors or others or parsed.groupings or any(factor.kind != "column" for factor in factors):
-        raise ValueError(f"terms must be smooths of columns, such as 's(x1) + te(x2, x3)', not {text!r}")
-    return [smooth.term(smooth.by.name if smooth.by else None, binder.constant) for smooth in parsed.smooths]
+    slopes = [[term for term in grouping.terms if term != INTERCEPT] for grouping in parsed.groupings]
+    terms = [*(term for some in slopes for term in some), *([f] for smooth in parsed.smooths for f in smooth.factors)]
+    if parsed.terms or parsed.offsets or any(len(term) > 1 or term[0].kind != "column" for term in terms):
+        raise ValueError(f"terms must be smooths or group terms of columns, such as 's(x1) + fe(group)', not {text!r}")
+    groups = special.group_terms(parsed.groupings, [[term[0].name for term in some] for some in slopes], True)
+    return [*groups, *(smooth.term(smooth.by and smooth.by.name, binder.constant) for smooth in parsed.smooths)]
 
 
 def columns_in(formula: str) -> dict[str, bool]:

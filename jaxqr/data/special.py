@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -9,6 +10,7 @@ from jaxqr import terms as model_terms
 from jaxqr.data import transforms
 from jaxqr.data.kinds import Operand
 from jaxqr.data.terms import INTERCEPT, Bar, Factor, Term, unquoted
+from jaxqr.terms import GroupEffects
 
 NAMES = "s", "te", "fe"
 
@@ -64,6 +66,25 @@ def fixed_effects(factor: Factor) -> Grouping:
         case ast.Call(args=[label], keywords=[]):
             return Grouping((_label(label, factor.name),), [INTERCEPT], "fixed")
     raise ValueError(f"{factor.name} must name one column: write fe(a) + fe(b) for two sets of effects")
+
+
+def group_terms(found: Sequence[Grouping], slopes: Sequence[Sequence[str]], alone: bool) -> list[GroupEffects]:
+    """With each one's columns, less any intercept. If it is `alone`, a model's only group term is named "group"."""
+    made, names = [], Counter[str]()
+    for grouping, columns in zip(found, slopes, strict=True):
+        name = "_".join(["group", *(() if alone and len(found) == 1 else grouping.by)]).replace("/", "_")
+        names[name] += 1
+        made.append(
+            GroupEffects(
+                name=name + f"_{names[name]}" * (names[name] > 1),
+                by=grouping.by[-1],
+                within=grouping.by[:-1],
+                intercept=INTERCEPT in grouping.terms,
+                slopes=columns,
+                kind=grouping.kind,
+            )
+        )
+    return made
 
 
 def smooth(factor: Factor) -> Smooth:

@@ -11,14 +11,15 @@ from jaxqr import checks, runner
 from jaxqr.core.axes import Draws
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
-from jaxqr.fitting import convergence, doubts, inputs, pairing, smooths
-from jaxqr.fitting.chains import Chains
+from jaxqr.fitting import convergence, doubts, group_doubts, inputs, pairing, samplers, smooths
 from jaxqr.fitting.result import Fit
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import lanes
-from jaxqr.plan.build import Plan, build, with_smooths
+from jaxqr.plan.build import Plan, build, with_terms
 from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.groups.draws import monte_carlo_error
+from jaxqr.plan.groups.sample import is_imputed
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.spec import Spec
 from jaxqr.terms import RandomIntercept, Term
@@ -61,7 +62,7 @@ def fit(
         weights: A column of relative weights for the rows' losses.
         cluster: One or two columns that mark dependent rows.
         serial: A column in whose order nearby rows depend on each other.
-        group: A column whose values each get a random intercept.
+        group: A column whose values each get a random intercept, as with (1 | g) in the formula.
         terms: Objects from `jaxqr.terms`, or your own.
         chains, draws, warmup: `draws` are kept from each chain, after `warmup` sweeps.
         thin: Sweeps for each kept draw. The default doubles it until the chains have converged.
@@ -87,16 +88,18 @@ def fit(
     settings = dataclasses.replace(settings, terms=inputs.terms_of(design, terms))
     settings.checked(weights is not None)
     dataset = inputs.dataset(design, outcome, settings.terms)
-    _check_size(design, settings, sum(term.count * term.values.shape[1] for term in dataset.terms))
+    kept = [term for term in dataset.terms if term.count == 1 or not is_imputed(settings, [dataset])]
+    _check_size(design, settings, sum(term.count * term.values.shape[1] for term in kept))
     if prior is None and design.basis.defect:
         raise ValueError(f"{design.basis.defect}: remove terms, or use a shrinkage prior such as priors.Lasso()")
+    group_doubts.refuse(dataset, settings.terms)
 
     cost = lanes.fit_cost(len(design.X), len(design.terms), len(settings.levels), settings.chains, settings.sweeps)
     sample = functools.partial(_sampled, design, dataset, settings, progress)
     plans, found, diagnostics, thin = runner.on_suited_device(cost, sample)
     if paired := len(plans) > 1 and spec.stated_scale is None:
         found = pairing.across_levels(found, dataset, settings, plans)
-    found = with_smooths(plans, found, settings.seed)
+    found = with_terms(plans, found, settings.seed)
     chosen = [_chosen(plan, dataset) for plan in plans]
     result = Fit(design, settings, found, thin, chosen, None if paired else diagnostics, dataset)
 
@@ -104,6 +107,7 @@ def fit(
     doubts.about_data(design, dataset, settings.levels)
     doubts.about_fit(design, dataset, settings.levels, result._means, calibrated)
     smooths.doubt_sizes(design, dataset, settings, result._means, plans)
+    group_doubts.about_fit(dataset, settings.terms, [plan.groups for plan in plans if plan.groups])
     for message in result._unidentified():
         checks.warn(message)
     doubts.about_prior(design, dataset, settings, calibrated)
@@ -113,10 +117,12 @@ def fit(
 def _sampled(
     design: Design, dataset: Dataset, settings: Settings, progress: bool | None
 ) -> tuple[list[Plan], Draws, convergence.Diagnostics, int]:
-    plans = build(settings, [dataset] * len(settings.levels), settings.levels.tolist())
+    plans = build(
+        settings, [dataset] * len(settings.levels), settings.levels.tolist(), True, settings.seed, settings.thin or 1
+    )
     _refuse_unsettled(design, plans)
     with runner.progress(settings.sweeps, "sweep", progress) as bar:
-        running = Chains(plans, settings.chains, lanes.fit_width(plans), settings, bar.update)
+        running = samplers.start(plans, settings.chains, lanes.fit_width(plans), settings, bar.update)
         return plans, *convergence.run_until_converged(running, design, settings)
 
 
@@ -124,7 +130,16 @@ def _chosen(plan: Plan, dataset: Dataset) -> Chosen:
     unit, rate = plan.restore.size, plan.calibrated and plan.calibrated.rate * dataset.units.size
     freedom = plan.smooths.freedom if plan.smooths else ()
     unseen = doubts.unidentified_terms(dataset, plan.calibrated)
-    return Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms], unseen, freedom)
+    chosen = Chosen(unit, plan.weak_sd, rate, [term.scale * unit for term in plan.model.terms], unseen, freedom)
+    if not (pooled := plan.groups):
+        return chosen
+    scales = [term.scale * dataset.units.size for term in pooled.linear.found.sample.terms]
+    return chosen._replace(
+        term_scales=[*scales, *chosen.term_scales],
+        unidentified=group_doubts.unidentified(pooled),
+        noise=pooled.noise,
+        error=monte_carlo_error(pooled).tolist(),
+    )
 
 
 def _refuse_unsettled(design: Design, plans: list[Plan]) -> None:

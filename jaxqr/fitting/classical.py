@@ -13,7 +13,7 @@ from jaxqr import checks, runner
 from jaxqr.classical import errors, wild
 from jaxqr.data import design as designs
 from jaxqr.data.design import Design
-from jaxqr.fitting import doubts, exact, inputs, pairing
+from jaxqr.fitting import doubts, exact, group_doubts, groups, inputs, labels, pairing, panel
 from jaxqr.fitting.exact import solve
 from jaxqr.fitting.fitted import Fitted
 from jaxqr.inference import calibration
@@ -21,6 +21,8 @@ from jaxqr.inference.joint import Joint, Normal, Sampled, student_tails
 from jaxqr.outcomes import Continuous, check_loss
 from jaxqr.plan.calibrate import Calibrated, calibrate
 from jaxqr.plan.dataset import Dataset
+from jaxqr.terms import Term
+from jaxqr.terms.base import of_new_labels
 
 METHODS = {
     "sandwich": "adaptive sandwich",
@@ -62,17 +64,29 @@ def rq(
     design = designs.build(formula, data, **inputs.roles(weights, cluster, serial))
     if design.basis.defect and not penalty:
         raise ValueError(f"{design.basis.defect}: remove terms, or shrink them with penalty='cv' or a shrinkage prior")
+    terms = labels.terms_of(design, ())
+    if random := [labels.title(term) for term in terms if term.law != "fixed"]:
+        raise ValueError(f"random effects have a law, which an exact fit does not: use fit, or write fe({random[0]})")
+    dataset = inputs.dataset(design, Continuous(), terms)
+    group_doubts.refuse(dataset, terms)
     shares = np.ones(len(design.terms)) / (1 if standardize else design.basis.spread)
     shares[0] *= not design.intercept
     with runner.progress(len(levels) * (2 if penalty == "cv" else 1), "fit", progress):
-        if penalty == "cv":
+        if penalty == "cv" and terms:
+            penalties = np.array([panel.cross_validate(dataset, tau, _weights(design), shares, seed) for tau in levels])
+        elif penalty == "cv":
             penalties = exact.cross_validate(design, levels, shares, seed)
         else:
             penalties = np.full(len(levels), float(penalty))
-        result = RqFit(design, levels, penalties, shares, seed, progress)
-    doubts.about_data(design, result._dataset, levels)
-    doubts.about_fit(design, result._dataset, levels, {"beta": result.beta})
+        result = RqFit(design, dataset, levels, penalties, shares, seed, progress)
+    doubts.about_data(design, dataset, levels)
+    doubts.about_fit(design, dataset, levels, result._means)
+    group_doubts.about_exact_fit(dataset, terms, levels)
     return result
+
+
+def _weights(design: Design) -> np.ndarray:
+    return np.ones(len(design.y)) if design.weights is None else design.weights
 
 
 def sandwich_errors(
@@ -90,22 +104,30 @@ class RqFit(Fitted):
     def __init__(
         self,
         design: Design,
+        dataset: Dataset,
         levels: np.ndarray,
         penalties: np.ndarray,
         shares: np.ndarray,
         seed: int,
         progress: bool | None = None,
     ) -> None:
-        self._progress, self._dataset = progress, inputs.dataset(design, Continuous())
+        self._progress, self._dataset = progress, dataset
         self._penalties, self._seed = np.outer(penalties, shares) if penalties.any() else None, seed
-        super().__init__(design, levels, solve(design, levels, self._penalties), Continuous())
+        if dataset.terms:
+            each = [None] * len(levels) if self._penalties is None else self._penalties
+            pairs, weights = list(zip(levels, each, strict=True)), _weights(design)
+            found = runner.each_in_numpy(lambda pair: panel.solve(dataset, pair[0], weights, pair[1]), pairs)
+            self._means = {name: np.array([one[name] for one in found]) for name in found[0]}
+        else:
+            self._means = {"beta": solve(design, levels, self._penalties)}
+        super().__init__(design, levels, self._means["beta"], Continuous())
         self.penalty = pd.Series(penalties, self._taus, name="penalty")
 
     @property
     def objective(self) -> pd.Series:
         """The minimum at each level."""
-        losses = check_loss(self.design.y - self.beta @ self.design.X.T, self.levels[:, None])
-        value = losses @ self._weights
+        losses = check_loss(self._dataset.y - self._dataset.fitted(self._means), self.levels[:, None])
+        value = losses @ _weights(self.design)
         if self._penalties is not None:
             value += (self._penalties * np.abs(self.beta) * self.design.basis.spread).sum(1)
         return pd.Series(value, self._taus, name="objective")
@@ -127,6 +149,8 @@ class RqFit(Fitted):
         checks.choice("se", se, METHODS)
         if penalised and se != "boot":
             raise ValueError(f"se={se!r} ignores the penalty: use se='boot'")
+        if self._groupings and se not in ("sandwich", "boot"):
+            raise ValueError(f"se={se!r} reads the residuals near zero, and each fixed effect makes one: leave se out")
         one_way = len(dependence.clusters) == 1 and dependence.periods is None
         if dependence and se != "sandwich" and not (one_way and se == "boot"):
             advice = "use jaxqr.fit with a shrinkage prior" if penalised else "leave se out"
@@ -142,14 +166,36 @@ class RqFit(Fitted):
                     checks.warn(f"ties or too few rows leave no density estimate for se={se!r}: using the bootstrap")
                 se, values = "boot", self._bootstrap(replicates, tame=not chosen).std(0, ddof=1)
                 freedom = dependence.clusters[0].max() if one_way else freedom
+                freedom = panel.units(self._dataset).max() if self._groupings else freedom
         lower, upper = calibration.interval(self.beta, values, freedom, level)
         columns = {"estimate": self.beta, "se": values, "lower": lower, "upper": upper}
         columns["p_value"] = student_tails(self.beta, values, freedom)
         return self._summary(columns, level, simultaneous, self._interval_method(se))
 
+    def group_effects(self, term: str | None = None) -> pd.DataFrame:
+        """The fixed effects of a column's labels, by tau. They are not unique where τ times a label's rows is whole."""
+        chosen = groups.named(self._groupings, term)
+        index = labels.names(self.design, chosen).rename(chosen.by)
+        return pd.DataFrame(self._means[f"{chosen.name}_effect"].T, index, self._taus)
+
     @property
-    def _weights(self) -> np.ndarray:
-        return np.ones(len(self.design.y)) if self.design.weights is None else self.design.weights
+    def _groupings(self) -> list[Term]:
+        return list(labels.terms_of(self.design, ()))
+
+    def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
+        terms, dataset = [inputs.columns(self.design, term, new) for term in self._groupings], self._dataset
+        effects = [self._means[f"{term.name}_effect"] for term in terms]
+        mu = sum((term.times(values).T for term, values in zip(terms, effects, strict=True)), super()._linear(X, new))
+        if any((term.index < 0).any() for term in terms):
+            errors = dataset.y - dataset.fitted(self._means)
+            for t, tau in enumerate(self.levels):
+                mu[:, t] += of_new_labels(terms, dataset.terms, [values[t] for values in effects], errors[t], tau)
+        return mu
+
+    def _margins(self, X: np.ndarray, new: Any, level: float, interval: str) -> np.ndarray:
+        if self._groupings:
+            raise ValueError("an exact fit gives no interval for a fixed effect, and so none for a prediction: use fit")
+        return super()._margins(X, new, level, interval)
 
     @functools.cached_property
     def _ordinary(self) -> wild.Ordinary:
@@ -159,7 +205,10 @@ class RqFit(Fitted):
     def _calibrated(self) -> tuple[list[Dataset], list[float], list[Calibrated]]:
         """Where codes carry the fit, only its residuals keep their digits."""
         whole, (centre, reach), datasets = self._dataset, self._ordinary, []
-        for fitted in self.beta @ self.design.X.T:
+        if whole.terms:
+            each = [{name: values[t] for name, values in self._means.items()} for t in range(len(self.levels))]
+            datasets = panel.without_effects(whole, each)
+        for fitted in () if whole.terms else self.beta @ self.design.X.T:
             carried = np.abs(fitted - centre).max() > wild.FAR * reach > 0
             datasets.append(dataclasses.replace(whole, y=whole.y - fitted) if carried else whole)
         return datasets, self.levels.tolist(), calibrate(datasets, self.levels.tolist())
@@ -170,9 +219,11 @@ class RqFit(Fitted):
             with runner.progress(0, "fit", self._progress):
                 return Sampled(self.levels, self.beta, self._bootstrap(REPLICATES, tame=True))
         datasets, _, found = self._calibrated
-        mu = self._dataset.fitted(means := {"beta": self.beta})
-        coupled = pairing.coupled(self._dataset, self.levels, means, mu, found, blurred=False)
-        roots = self.design.basis.white.matrix @ coupled.roots(np.array([one.covariance for one in found]))
+        dataset, mu = self._dataset, self._dataset.fitted(self._means)
+        if dataset.terms:
+            dataset, mu = datasets[0], datasets[0].y - dataset.y + mu  # the rows keep their sides
+        coupled = pairing.coupled(dataset, self.levels, self._means, mu, found, blurred=False)
+        roots = dataset.basis.white.matrix @ coupled.roots(np.array([one.covariance for one in found]))
         roots *= np.array([[[d.units.size * one.efficiency**0.5]] for one, d in zip(found, datasets, strict=True)])
         caution = pairing.caution(self._dataset, self.levels, pairing.CLASSICAL_CAUTION)
         return Normal(self.levels, self.beta, roots, coupled.factors(), sandwich_errors(*self._calibrated)[1], caution)
@@ -193,11 +244,18 @@ class RqFit(Fitted):
             densities = map(errors.kernel_density, residuals, self.levels)
         else:
             densities = map(errors.iid_density, residuals, self.levels, [X.shape[1]] * len(self.levels))
-        found = [errors.sandwich(X, self._weights, *pair, matrix) for pair in zip(densities, self.levels, strict=True)]
+        found = [
+            errors.sandwich(X, _weights(design), *pair, matrix) for pair in zip(densities, self.levels, strict=True)
+        ]
         return None if np.isnan(found).any() else np.array(found)
 
     def _bootstrap(self, replicates: int, tame: bool) -> np.ndarray:
         """(replicates, levels, terms). The levels share their resamples."""
+        if self._groupings:
+            runner.expect(replicates * len(self.levels))
+            each = [None] * len(self.levels) if self._penalties is None else self._penalties
+            pairs, given = zip(self.levels, each, strict=True), _weights(self.design)
+            return np.stack([panel.bootstrap(self._dataset, t, given, p, replicates, self._seed) for t, p in pairs], 1)
         cluster = self.design.index("cluster")
         count = len(self.design.y) if cluster is None else int(cluster.max()) + 1
         checks.memory(3 * replicates * len(self.design.terms), f"{replicates:,} bootstrap replicates")

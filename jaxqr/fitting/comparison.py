@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks, runner
-from jaxqr.core.axes import Draws
-from jaxqr.fitting.chains import Chains
+from jaxqr.core.axes import Draws, aligned
+from jaxqr.fitting import samplers
 from jaxqr.fitting.fitted import comparable
 from jaxqr.fitting.settings import Settings
 from jaxqr.outcomes import check_loss
-from jaxqr.plan.build import build, with_smooths
+from jaxqr.plan.build import build, with_terms
 from jaxqr.plan.dataset import Dataset
 
 
@@ -42,6 +42,7 @@ def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Seq
     comparable(dataset.outcome)
     if not dataset.outcome.has_working_likelihood:
         raise ValueError(f"a {type(dataset.outcome).__name__} outcome has no density to leave rows out of: use kfold")
+    draws = aligned(draws)
     y, outcome, weights, results = dataset.y, dataset.outcome, _weights(dataset), []
     checks.memory(8 * len(y) * draws["sigma"][..., 0].size, f"leave-one-out on {len(y):,} rows (use kfold instead)")
     for t, (tau, rate) in enumerate(zip(levels, rates, strict=True)):
@@ -80,11 +81,11 @@ def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Point
     else:  # neighbours in time would give each other away
         fold = units * folds // (units.max() + 1)
     parts = [dataclasses.replace(dataset, weights=weights * (fold != k)) for k in range(folds)]
-    plans = build(settings, parts * len(levels), levels.repeat(folds).tolist())
+    plans = build(settings, parts * len(levels), levels.repeat(folds).tolist(), seed=settings.seed)
     with runner.progress(settings.warmup + 1 + settings.draws * thin, "sweep") as bar:
-        chains = Chains(plans, 1, folds, settings, bar.update)
+        chains = samplers.start(plans, 1, folds, settings, bar.update)
         chains.run(1, settings.warmup + 1)
-        draws = with_smooths(plans, chains.run(settings.draws, thin), settings.seed)
+        draws = with_terms(plans, chains.run(settings.draws, thin), settings.seed)
     means = {name: values.mean((0, 1)) for name, values in draws.items()}
     mu = np.empty((len(levels), len(fold)))
     for k in range(folds):

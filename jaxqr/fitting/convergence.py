@@ -6,7 +6,7 @@ from jaxqr import checks, runner
 from jaxqr.core.axes import Draws
 from jaxqr.data.design import Design
 from jaxqr.diagnostics import diagnose, split_r_hat
-from jaxqr.fitting.chains import Chains
+from jaxqr.fitting.samplers import Sampler
 from jaxqr.fitting.settings import Settings
 
 MOST_THIN, MOST_WORK = 128, 6e10  # limits on running longer unasked: the second is about half a minute
@@ -17,7 +17,7 @@ MOST_SKIPPED = 0.2  # of a chain's sweeps
 Diagnostics = dict[str, np.ndarray]
 
 
-def run_until_converged(chains: Chains, design: Design, settings: Settings) -> tuple[Draws, Diagnostics, int]:
+def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> tuple[Draws, Diagnostics, int]:
     """The draws, the coefficients' diagnostics, and the thinning that it took."""
     thin = settings.thin or 1
     if settings.warmup:

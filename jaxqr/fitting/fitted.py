@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.data.design import NUMBERS_FOR
+from jaxqr.data.design import LABELS_IN, NUMBERS_FOR
 from jaxqr.fitting import calibration_check, centiles, curves, effects, inputs, joint_tests, plots
 from jaxqr.fitting.canvas import Labels
+from jaxqr.fitting.labels import title
 from jaxqr.fitting.surface import Surface
 from jaxqr.inference.joint import at_once
 from jaxqr.outcomes import Binary, Continuous, Survival, check_loss
@@ -188,6 +189,7 @@ class Fitted(Surface):
         counts = {"Observations": len(design.y)} | ({"Censored": censored.sum()} if censored.any() else {})
         for role in filter(design.roles.__contains__, inputs.CLUSTER_ROLES):
             counts[f"Clusters: {design.roles[role]}"] = len(design.labels(role))
+        counts |= self._group_counts()
         facts = {name: [str(count)] * len(self.levels) for name, count in counts.items()}
         if not isinstance(self.outcome, Survival | Binary):
             facts["Pseudo-R²"] = [f"{value:.3f}" for value in self.pseudo_r2()]
@@ -216,8 +218,15 @@ class Fitted(Surface):
 
     def _rows(self) -> str:
         named = self.design.roles.items()
-        roles = "".join(f"; {role}: {name}" for role, name in named if not role.startswith(NUMBERS_FOR))
-        return f"{len(self.design.y):,} rows{roles}"
+        silent = NUMBERS_FOR, LABELS_IN, *(term.name for term in self._groupings)
+        roles = "".join(f"; {role}: {name}" for role, name in named if not role.startswith(silent))
+        groups = "".join(f"; {name[0].lower()}{name[1:]} ({count:,})" for name, count in self._group_counts().items())
+        return f"{len(self.design.y):,} rows{groups}{roles}"
+
+    def _group_counts(self) -> dict[str, int]:
+        counts = {term.name: term.count for term in self._dataset.terms}
+        kinds = (("Fixed effects" if term.law == "fixed" else "Groups", term) for term in self._groupings)
+        return {f"{kind}: {title(term)}": counts[term.name] for kind, term in kinds}
 
 
 def comparable(outcome: Continuous) -> None:

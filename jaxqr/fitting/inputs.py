@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from jaxqr.data import frames
-from jaxqr.data.design import NUMBERS_FOR, Design
+from jaxqr.data.design import LABELS_IN, NUMBERS_FOR, Design
 from jaxqr.data.threads import one_at_a_time
+from jaxqr.fitting import labels
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.dependence import Dependence
-from jaxqr.terms import Smooth, Term
+from jaxqr.terms import GroupEffects, Smooth, Term
 from jaxqr.terms.base import Columns
 
 Clusters = str | Sequence[str] | None
@@ -33,6 +34,7 @@ def roles(
         raise ValueError(f"cluster must name one column or two different ones, not {str(cluster)[:60]}")
     found = {"weights": weights, **dict(zip(CLUSTER_ROLES, clusters, strict=False)), "serial": serial}
     for term in terms:
+        found |= {f"{LABELS_IN}{name}": name for name in term.label_columns[:-1]}
         found |= {term.name: term.by} | {f"{NUMBERS_FOR}{term.name} {name}": name for name in term.numbers}
     return found | {NUMBERS_FOR + field: name for field, name in (outcome.columns if outcome else {}).items()}
 
@@ -66,8 +68,9 @@ def dataset(design: Design, outcome: Continuous, terms: Sequence[Term] = ()) -> 
 
 
 def terms_of(design: Design, given: Sequence[Term]) -> list[Term]:
-    """The given terms and those of the formula, with the smooths last."""
-    return sorted([*given, *design.smooths], key=lambda term: isinstance(term, Smooth))
+    """The given terms and those of the formula, with the groups first and the smooths last."""
+    found = [*given, *labels.terms_of(design, given), *design.smooths]
+    return sorted(found, key=lambda term: (not term.grouping, isinstance(term, Smooth)))
 
 
 def columns(design: Design, term: Term, new: Any = None) -> Columns:
@@ -81,46 +84,43 @@ def table(design: Design, term: Term, new: Any = None) -> dict[str, Any]:
     """What a term reads."""
     if isinstance(term, Smooth) and (of_formula := design.smooth_table(term.numbers, new)):
         return of_formula
+    found = {} if term.by is None else {term.by: labels.codes(design, term, new)}
+    if of_formula := labels.slopes(design, term, new):
+        return of_formula | found
     if text := [name for name in term.numbers if not pd.api.types.is_numeric_dtype(design.frame[name])]:
         raise ValueError(f"the term {term.name} needs numbers in the column {text[0]!r}, not categories")
     if new is None:
-        fitted = {name: design.frame[name].to_numpy(float) for name in term.numbers}
-        return fitted | ({} if term.by is None else {term.by: design.index(term.name)})
+        return {name: design.frame[name].to_numpy(float) for name in term.numbers} | found
     given, rows = frames.Table(new), {}
     for name in term.numbers:
         frames.require(name, given.names)
         rows[name] = frames.like(given.select([name])[name], design.frame[name], False, False).to_numpy(float)
-    if term.by in given.names:
-        labels = frames.clean(given.select([term.by])[term.by], label=True)
-        frames.refuse_rounded_labels(labels)
-        rows[term.by] = frames.positions(frames.as_categories(labels), design.labels(term.name))
-    elif term.by is not None:
-        rows[term.by] = np.full(len(given.select(given.names[:1])), -1)
-    return rows
+    return rows | found
 
 
 def effect_labels(design: Design, term: Term, count: int) -> pd.Index:
-    """A name for each of a term's `count` effects: its label, with a number if a label has several."""
-    labels = pd.Index([term.name]) if term.by is None else design.labels(term.name)
-    if len(labels) == count:
-        return labels
-    return pd.Index([f"{label}[{k}]" for label in labels for k in range(count // len(labels))])
+    """A name for each of a term's `count` effects: its label, with a name or a number if a label has several."""
+    names = pd.Index([term.name]) if term.by is None else labels.names(design, term)
+    if len(names) == count:
+        return names
+    each = term.effects if isinstance(term, GroupEffects) else range(count // len(names))
+    return pd.Index([f"{label}[{effect}]" for label in names for effect in each])
 
 
 @one_at_a_time
 def _periods(design: Design) -> np.ndarray:
     """Each row's place in time. Text must be ISO dates, or its order could be mistaken."""
-    name, labels = design.roles["serial"], design.labels("serial")
-    times = np.arange(len(labels))
-    if labels.inferred_type == "string" and not design.frame[name].cat.ordered:
-        times = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True)
+    name, dates = design.roles["serial"], design.labels("serial")
+    times = np.arange(len(dates))
+    if dates.inferred_type == "string" and not design.frame[name].cat.ordered:
+        times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
         if times.hasnans:
             raise ValueError(
-                f"serial column {name!r} holds {labels[times.isna()][0]!r}, whose order in time is not certain: "
+                f"serial column {name!r} holds {dates[times.isna()][0]!r}, whose order in time is not certain: "
                 "give numbers, dates, or an ordered category"
             )
-    elif labels.inferred_type != "string":
-        times = labels.to_numpy()
-    if len(labels) < FEWEST_PERIODS:
+    elif dates.inferred_type != "string":
+        times = dates.to_numpy()
+    if len(dates) < FEWEST_PERIODS:
         raise ValueError(f"serial column {name!r} must hold at least {FEWEST_PERIODS} periods: cluster by unit instead")
     return np.asarray(np.unique(times, return_inverse=True)[1][design.index("serial")])

@@ -12,6 +12,7 @@ from jaxqr.plan import rate
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import Calibrated
 from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.groups.draws import across_imputations
 
 # How far the variance of a change across levels is overstated: over the rows near a quantile, and over the clusters.
 POSTERIOR_CAUTION, CLASSICAL_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 5.0, 3.5, 4.0, 1.5
@@ -20,7 +21,8 @@ SHARED_DIRECTIONS = 4  # in which dependence adds most. The others would only ad
 
 def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: list[Plan]) -> Draws:
     """Each level keeps its own law. Effects move with the coefficients that they depend on."""
-    sampled = [plan.smooths.remainder(dataset) if plan.smooths else dataset for plan in plans]
+    sampled = [plan.groups.plain if plan.groups else dataset for plan in plans]
+    sampled = [plan.smooths.remainder(one) if plan.smooths else one for plan, one in zip(plans, sampled, strict=True)]
     dataset = sampled[0]
     levels, (_, matrix, inverse), size = settings.levels, dataset.basis.white, dataset.units.size
     flat = {name: values.reshape(-1, *values.shape[2:]).swapaxes(0, 1).copy() for name, values in draws.items()}
@@ -28,7 +30,11 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     white = (flat["beta"] - means["beta"][:, None]) @ inverse.T / size
     found = [plan.calibrated for plan in plans if plan.calibrated]
     mu = np.array([one.fitted({name: means[name][t] for name in means}) for t, one in enumerate(sampled)])
-    targets = coupled(dataset, levels, means, mu, found, not settings.shrinks).mixed(white, not settings.prior)
+    rows = coupled(dataset, levels, means, mu, found, not settings.shrinks)
+    if pooled := [plan.groups for plan in plans if plan.groups]:
+        shared = np.array([across_imputations(pooled, rows.of_rows, direction) for direction in rows.directions.T])
+        rows = rows._replace(from_rows=0 * rows.from_rows, shared=shared)
+    targets = rows.mixed(white, not settings.prior)
 
     for t in range(1, len(levels)):
         beta = coupling.reordered(flat["beta"][t], targets[t] @ matrix.T, inverse / size)

@@ -53,8 +53,12 @@ class LevelPrior:
 
     @property
     def sampled_terms(self) -> list[Term]:
-        """The prior of a calibrated smooth is centred on the data's own middle, so there is none to check."""
-        return [term for term in self.settings.terms if f"{term.name}_sd" in self.posterior]
+        """The prior of a calibrated smooth is centred on the data's own middle, so there is none to check.
+
+        Nor are those of fixed effects, which are flat, and of covariance matrices.
+        """
+        terms = (term for term in self.settings.terms if term.law == "shared")
+        return [term for term in terms if {f"{term.name}_sd", f"{term.name}_effect"} <= self.posterior.keys()]
 
     @np.errstate(divide="ignore", over="ignore")  # a very vague prior has draws beyond the largest float
     def simulate(self) -> LevelDraws:

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.core.axes import Draws
+from jaxqr.core.axes import Draws, aligned
 from jaxqr.data.design import Design
 from jaxqr.diagnostics import TAILS, diagnose
 from jaxqr.fitting import (
     classical,
     comparison,
+    fresh,
+    groups,
     inputs,
     intervals,
     pairing,
@@ -26,13 +28,14 @@ from jaxqr.fitting import (
 )
 from jaxqr.fitting.fitted import Fitted
 from jaxqr.fitting.settings import Chosen, Settings
+from jaxqr.grouped.impute import Noise
 from jaxqr.inference.joint import Joint, Sampled, tries, widening_for
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import SpikeAndSlab
 from jaxqr.priors.scale import Fixed
 from jaxqr.terms import RandomIntercept, Smooth, Term
-from jaxqr.terms.base import of_new_labels
+from jaxqr.terms.base import Columns, of_new_labels
 
 if TYPE_CHECKING:
     import xarray
@@ -88,6 +91,8 @@ class Fit(Fitted):
             raise ValueError(
                 f"ArviZ would take all levels for one model: give tau, one of {checks.listed(self.levels)}"
             )
+        if self._draws.keys() - set(self.posterior):
+            raise ValueError("this fit has too many effects to keep at every draw, as ArviZ needs: use `posterior`")
         t = 0 if tau is None else self._level(tau)
         return prior_checks.tree(self._prior_at(t), self.posterior.isel(tau=t, drop=True))
 
@@ -99,6 +104,10 @@ class Fit(Fitted):
         method = self._intervals(level, interval)[0]
         self._diagnostics = self._diagnostics or diagnose(self._draws["beta"])
         columns = method.coefficients(level)._asdict() | {"p_value": method.p_values()} | self._diagnostics
+        if self._imputed:
+            columns["mcse"] = np.array([chosen.error for chosen in self._imputed])
+            if self.settings.prior or self._curves:  # otherwise the draws' mean is exact
+                columns["mcse"] = np.hypot(columns["mcse"], self._diagnostics["mcse"])
         return self._summary(columns, level, simultaneous, self._interval_method_for(interval))
 
     def contrast(self, weights: Mapping[Any, float], level: float = 0.95, interval: str = "calibrated") -> pd.DataFrame:
@@ -146,20 +155,22 @@ class Fit(Fitted):
         for draw, normals in zip(chosen, np.random.default_rng(0).normal(size=(len(chosen), len(terms))), strict=True):
             mu = X @ flat["beta"][draw].T + offset
             for (name, term), normal in zip(terms.items(), normals, strict=True):
-                unseen = np.outer((term.index < 0) * np.linalg.norm(term.values, axis=1), flat[f"{name}_sd"][draw])
+                unseen = _sds_of_new(term, {key: values[draw] for key, values in flat.items()})
                 mu += term.times(flat[f"{name}_effect"][draw]).T + normal * unseen
             total += self.outcome.probability(mu, self.levels)
         return self._by_row(np.asarray(total) / len(chosen), new)
 
-    def group_effects(self, level: float = 0.95, term: str = "group") -> pd.DataFrame:
-        """The posterior of each group's intercept, or of another term's effects, indexed by (tau, label)."""
-        labels = inputs.effect_labels(self.design, self._term(term), self._draws[f"{term}_effect"].shape[-1])
-        index = pd.MultiIndex.from_product([self.levels, labels], names=["tau", term])
-        return _described(self._draws[f"{term}_effect"], level, index)
+    def group_effects(self, level: float = 0.95, term: str | None = None) -> pd.DataFrame:
+        """The posterior of each group's effects, indexed by (tau, label). `term` is a term's name, or its column's."""
+        return groups.effects(self.design, self.levels, self._draws, groups.named(self.settings.terms, term), level)
 
-    def group_variance(self, level: float = 0.95, term: str = "group") -> pd.DataFrame:
-        """The posterior of the variance of the groups' intercepts, or of another term's effects."""
-        return _described(self._draws[f"{self._term(term).name}_sd"] ** 2, level, self._taus)
+    def group_variance(self, level: float = 0.95, term: str | None = None) -> pd.DataFrame:
+        """The posterior of the variance of a term's effects, or with slopes of their covariance matrix."""
+        return groups.variances(self.design, self.levels, self._draws, groups.named(self.settings.terms, term), level)
+
+    def variance_components(self, level: float = 0.95) -> pd.DataFrame:
+        """The standard deviations and correlations of all group terms, indexed by (tau, group, parameter)."""
+        return groups.components(self.design, self.levels, self._draws, self.settings.terms, level)
 
     def smooths(self) -> pd.DataFrame:
         """Each smooth's effective degrees of freedom, and the most that its k allows, indexed by (tau, smooth)."""
@@ -175,7 +186,10 @@ class Fit(Fitted):
         import arviz
 
         fixed = self.calibrated or isinstance(self.settings.stated_scale, Fixed)
-        sampled = self.posterior.drop_vars(["sigma"] * fixed)
+        imputed = tuple(f"{term.name}_" for term in self._groupings if self._imputed)
+        sampled = self.posterior.drop_vars(
+            ["sigma"] * fixed + [k for k in self.posterior if str(k).startswith(imputed)]
+        )
         table = arviz.summary(sampled, kind="diagnostics")
         tails = arviz.ess(sampled, method="tail", prob=TAILS)  # as in `summary`, whatever ArviZ's default
         return table.assign(ess_tail=np.concatenate([values.to_numpy().ravel() for values in tails.values()]).round())
@@ -225,18 +239,19 @@ class Fit(Fitted):
 
     def _margins(self, X: np.ndarray, new: Any, level: float, interval: str) -> np.ndarray:
         method, terms = self._intervals(level, interval)[0], self.settings.terms
+        method = intervals.OfDraws(aligned(self._draws)) if self._imputed else method
         columns = [inputs.columns(self.design, term, new) for term in terms]
         return np.stack([method.margins(t, X, columns, level) for t in range(len(self.levels))], -1)
 
     def _widening(self, new: Any, complete: np.ndarray, level: float) -> float:
         """Each known group among the rows has errors of its own, so it counts as a further set of tries."""
-        labels = [inputs.columns(self.design, term, new).index[complete] for term in self._groupings]
-        groups = len(np.unique(np.column_stack(labels), axis=0)) if labels else 1
-        return float(widening_for(groups * tries(super()._widening(new, complete, level), level), level))
+        codes = [inputs.columns(self.design, term, new).index[complete] for term in self._groupings]
+        count = len(np.unique(np.column_stack(codes), axis=0)) if codes else 1
+        return float(widening_for(count * tries(super()._widening(new, complete, level), level), level))
 
     @property
     def _groupings(self) -> list[Term]:
-        return [term for term in self.settings.terms if term.grouping or isinstance(term, RandomIntercept)]
+        return [term for term in self.settings.terms if term.grouping]
 
     @property
     def _curves(self) -> list[Term]:
@@ -244,7 +259,7 @@ class Fit(Fitted):
 
     @property
     def _dependent_columns(self) -> list[str]:
-        return [*super()._dependent_columns, *(term.by for term in self._groupings if term.by)]
+        return [*super()._dependent_columns, *(term.label_columns[0] for term in self._groupings if term.by)]
 
     @functools.cached_property
     def _joint(self) -> Joint:
@@ -270,8 +285,6 @@ class Fit(Fitted):
 
     def _facts(self) -> dict[str, list[str]]:
         facts = super()._facts()
-        for term in self._groupings:
-            facts[f"Groups: {term.by}"] = [str(len(self.design.labels(term.name)))] * len(self.levels)
         if smooths.among(self.settings.terms):
             for name, values in self.smooths()["edf"].groupby(level=1, sort=False):
                 facts[f"{name}, edf"] = [f"{value:.1f}" for value in values]
@@ -286,7 +299,7 @@ class Fit(Fitted):
         return intervals.OfSandwich(self._draws, self._dataset, self.levels)
 
     def _prior_at(self, t: int) -> prior_checks.LevelPrior:
-        draws = {name: values[:, :, t] for name, values in self._draws.items()}
+        draws = {name: values[:, :, t] for name, values in self._draws.items() if name in self.posterior}
         return prior_checks.LevelPrior(
             self._dataset, self.settings, t, self._chosen[t] if self._chosen else None, draws
         )
@@ -301,19 +314,20 @@ class Fit(Fitted):
         checks.choice("tau", checks.levels(tau)[0].item(), self.levels.tolist())
         return int(np.abs(self.levels - tau).argmin())
 
-    def _term(self, name: str) -> Term:
-        terms = {term.name: term for term in self.settings.terms if not isinstance(term, Smooth)}
-        if not terms:
-            raise ValueError("this fit has no random intercepts: fit with group=")
-        checks.choice("term", name, terms)
-        return terms[name]
+    @property
+    def _imputed(self) -> list[Chosen]:
+        """Each level's record, if the groups' effects were imputed."""
+        return [chosen for chosen in self._chosen or () if chosen.noise is not None]
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
         mu = super()._linear(X, new)
         terms = [inputs.columns(self.design, term, new) for term in self.settings.terms]
         effects = [self._means[f"{term.name}_effect"] for term in self.settings.terms]
         mu = sum((term.times(values).T for term, values in zip(terms, effects, strict=True)), mu)
-        if self.outcome.known_scale is None and any((term.index < 0).any() for term in terms):
+        for t, chosen in enumerate(self._imputed):
+            draws, noise = {name: values[:, :, t] for name, values in self._draws.items()}, Noise(*chosen.noise or ())
+            mu[:, t] += fresh.shifts(X, terms, self._dataset.terms, draws, noise, self.levels[t])
+        if not self._imputed and self.outcome.known_scale is None and any((term.index < 0).any() for term in terms):
             errors = self._dataset.y - self._dataset.fitted(self._means)
             for t, tau in enumerate(self.levels):
                 mu[:, t] += of_new_labels(terms, self._dataset.terms, [u[t] for u in effects], errors[t], tau)
@@ -328,7 +342,7 @@ class Fit(Fitted):
             f"{self._rows()}{outcome}; prior: {prior}",
             f"{chains} chains of {draws:,} draws" + (f", one in {self.thin} sweeps" if self.thin > 1 else ""),
         ]
-        for term in (term for term in settings.terms if not isinstance(term, Smooth)):
+        for term in (term for term in settings.terms if not isinstance(term, Smooth | RandomIntercept)):
             sd = ", ".join(f"{value:.4g}" for value in self._means[f"{term.name}_sd"])
             lines.append(
                 f"Standard deviation of the {term.describe(self._means[f'{term.name}_effect'].shape[1])}: {sd}"
@@ -336,11 +350,15 @@ class Fit(Fitted):
         return [*lines, *self._unidentified()]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        if not smooths.among(self.settings.terms):
-            return {}
-        table = self.smooths().unstack(0, sort=False)
-        wide = table["edf"].round(1).assign(most=table["most"].iloc[:, 0]).rename_axis(None)
-        return {"Effective degrees of freedom of the smooths": wide}
+        found = {}
+        if groups.among(self.settings.terms):
+            estimates = self.variance_components()["estimate"].map("{:.4g}".format)
+            found["Variance components"] = estimates.unstack(0).loc[estimates.loc[self.levels[0]].index]
+        if smooths.among(self.settings.terms):
+            table = self.smooths().unstack(0, sort=False)
+            wide = table["edf"].round(1).assign(most=table["most"].iloc[:, 0]).rename_axis(None)
+            found["Effective degrees of freedom of the smooths"] = wide
+        return found
 
     def _unidentified(self) -> list[str]:
         """A sentence for each set of terms that some levels cannot identify."""
@@ -355,7 +373,9 @@ def load(path: str | Path, trust: bool = False) -> Fit:
     return Fit(*storage.load(path, trust))
 
 
-def _described(draws: np.ndarray, level: float, index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(
-        intervals.described(draws.reshape(-1, len(index)), checks.share("level", level))._asdict(), index
-    )
+def _sds_of_new(term: Columns, draw: Draws) -> np.ndarray:
+    """Of z'u in each row whose label is new, as (rows, levels)."""
+    z = term.values * (term.index < 0)[:, None]
+    if (roots := draw.get(f"{term.name}_root")) is None:
+        return np.outer(np.linalg.norm(z, axis=1), draw[f"{term.name}_sd"])
+    return np.asarray(np.linalg.norm(z @ roots.reshape(len(roots), z.shape[1], -1), axis=-1).T)

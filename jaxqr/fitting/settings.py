@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,3 +35,5 @@ class Chosen(NamedTuple):
     term_scales: Sequence[float] = ()  # of the prior on each term's sd, in the units of y
     unidentified: Sequence[str] = ()  # coefficients to which the data set no limit
     freedom: Sequence[float] = ()  # the effective degrees of freedom of each calibrated smooth
+    noise: Sequence[Any] | None = None  # the fields of the errors' `Noise`, if groups were imputed
+    error: Sequence[float] | float = 0.0  # then also each coefficient's Monte Carlo error from the imputations

@@ -19,13 +19,14 @@ from jaxqr.core.axes import Draws
 from jaxqr.data import recipe
 from jaxqr.data.design import Design
 from jaxqr.data.kinds import Json
-from jaxqr.fitting import inputs
+from jaxqr.fitting import groups, inputs
 from jaxqr.fitting.settings import Chosen, Settings
 
 if TYPE_CHECKING:
     import xarray
 
 FORMAT = 2
+THINNED = "thinned_effects"  # the group of those that are kept at fewer draws, on standardised slopes
 _ADDED_IN_2 = {"grammar": 1, "dot": [], "derived": {}, "results": {}, "constants": {}, "ordered": []}
 
 
@@ -40,15 +41,19 @@ class Stored(NamedTuple):
 
 
 def dataset(design: Design, settings: Settings, draws: Draws) -> "xarray.Dataset":
-    """The draws with their coordinates."""
+    """The draws with their coordinates. Effects that are kept at fewer draws are left out."""
     import xarray
 
+    whole = {name: values for name, values in draws.items() if values.shape[1] == draws["beta"].shape[1]}
+    draws = groups.in_data_units(design, settings.terms, whole)
     (chains, length), axes = draws["beta"].shape[:2], {"beta": ["term"]}
     coords = {"chain": np.arange(chains), "draw": np.arange(length), "tau": settings.levels, "term": design.terms}
     for term in settings.terms:
         if (name := f"{term.name}_effect") in draws:
             axes[name] = [term.name]
             coords[term.name] = np.array(inputs.effect_labels(design, term, draws[name].shape[-1]).tolist())
+        if (name := f"{term.name}_root") in draws:
+            axes[name] = [f"{term.name}_entry"]
     variables = {name: (("chain", "draw", "tau", *axes.get(name, ())), values) for name, values in draws.items()}
     return xarray.Dataset(
         variables, coords, {"inference_library": "jaxqr", "inference_library_version": jaxqr.__version__}
@@ -73,14 +78,18 @@ def save(path: str | Path, stored: Stored) -> None:
     ordered = [name for name, column in frame.items() if column.dtype == "category" and column.cat.ordered]
     header |= {"columns": columns, "ordered": ordered, "thin": thin, "settings": vars(settings)}
     header["chosen"] = chosen and [level._asdict() for level in chosen]
-    groups = {
+    posterior, axes = dataset(design, settings, draws), ("chain", "kept", "tau")
+    thinned = {name: ((*axes, f"{name}s"), values) for name, values in draws.items() if name not in posterior}
+    parts = {
         "/": xarray.Dataset(attrs={"jaxqr_format": FORMAT, "jaxqr": json.dumps(header, default=_encode)}),
-        "posterior": dataset(design, settings, draws),
+        "posterior": posterior,
         "observed_data": xarray.Dataset({"y": ("row", design.observed())}),
         "constant_data": xarray.Dataset(arrays),
     }
     content = io.BytesIO()  # HDF5 crashes the interpreter if a write fails, so it never sees the disk
-    xarray.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
+    xarray.DataTree.from_dict(parts | ({THINNED: xarray.Dataset(thinned)} if thinned else {})).to_netcdf(
+        content, engine="h5netcdf"
+    )
     with files.atomic(path) as temporary:
         temporary.write_bytes(content.getbuffer())
 
@@ -97,6 +106,7 @@ def load(path: str | Path, trust: bool) -> Stored:
                 raise ValueError(f"{path} has format {version}, and this jaxqr reads up to {FORMAT}: upgrade it")
             header = json.loads(tree.attrs["jaxqr"]) | (_ADDED_IN_2 if version == 1 else {})
             draws = {str(name): values.to_numpy() for name, values in tree["posterior"].data_vars.items()}
+            thinned = {str(k): v.to_numpy() for k, v in tree[THINNED].data_vars.items()} if THINNED in tree else {}
             names, columns = tree["posterior"]["term"].to_numpy().tolist(), {}
             for number, (name, labels) in enumerate(header["columns"].items()):
                 values, ordered = tree["constant_data"][f"column_{number}"].to_numpy(), name in header["ordered"]
@@ -110,7 +120,9 @@ def load(path: str | Path, trust: bool) -> Stored:
         design = recipe.restore(header, pd.DataFrame(columns), names, trust)
     except (OSError, KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is not a saved jaxqr fit, or is damaged") from error
-    return Stored(design, settings, draws, header["thin"], chosen)
+    return Stored(
+        design, settings, groups.in_data_units(design, settings.terms, draws, True) | thinned, header["thin"], chosen
+    )
 
 
 def _kinds() -> dict[str, type]:

@@ -70,6 +70,11 @@ class Surface(ABC):
         return self._linear(self.design.matrix(new), new)
 
     @property
+    def _groupings(self) -> list[Term]:
+        """The terms that give each group effects of its own."""
+        return []
+
+    @property
     def _curves(self) -> list[Term]:
         """The terms that describe the whole population, as a smooth does and a group's own effect does not."""
         return []

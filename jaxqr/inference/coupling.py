@@ -53,7 +53,7 @@ class Coupling(NamedTuple):
     variance: np.ndarray  # (directions, levels)
     from_rows: np.ndarray  # the share of it that independent rows would have
     of_rows: np.ndarray  # (levels, levels): the correlation of that share
-    shared: np.ndarray  # and of the rest
+    shared: np.ndarray  # and of the rest, which may differ between the directions
 
     @classmethod
     def of(cls, covariance: Squares, independent: Squares, of_rows: np.ndarray) -> "Coupling":
@@ -66,7 +66,7 @@ class Coupling(NamedTuple):
         """Each direction's Cholesky factor. The share of a variance that is not `from_data` is a level's own."""
         own, rest = np.sqrt(from_data * self.from_rows), np.sqrt(from_data * (1 - self.from_rows))
         between = own[..., None] * own[:, None] * self.of_rows + rest[..., None] * rest[:, None] * self.shared
-        return np.linalg.cholesky(np.where(np.eye(len(self.shared), dtype=bool), 1 + 1e3 * TINY, between))
+        return np.linalg.cholesky(np.where(np.eye(len(self.of_rows), dtype=bool), 1 + 1e3 * TINY, between))
 
     def roots(self, covariance: Squares) -> Squares:
         """Roots of each level's covariance, whose columns lie as near the directions as they can."""

@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import cg
 
 from jaxqr.core.axes import Designs, Numeric, PerColumn, PerProblem, PerRow, Squares
 from jaxqr.plan.algebra import times, total, transposed
 from jaxqr.plan.problems import Problems
+from jaxqr.terms.base import Columns
+
+SOLVED, MOST_STEPS = 1e-9, 500  # for conjugate gradients: the relative residual, and a limit that keeps the cost linear
 
 
 def sums_by(index: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -64,3 +68,35 @@ def absorb(problems: Problems, latent: Sequence[Latent], curvature: PerRow, slop
         between = between + response.mT @ response / prior[..., None]
         terms.append(Eliminated(step, response, total(size - np.trace(covariance, 0, -2, -1) / prior)))
     return Absorbed(X, slopes, between, variance, terms)
+
+
+class Within(NamedTuple):
+    """One problem's columns, less what any number of terms can stand in for. Lists hold an array for each term."""
+
+    X: np.ndarray  # X - Z·response
+    responses: list[np.ndarray]  # (labels, effects of a label, columns)
+
+
+def within(X: np.ndarray, curvature: np.ndarray, terms: Sequence[Columns], priors: Sequence[np.ndarray]) -> Within:
+    """Regress X on the terms, whose effects have these precision matrices, by conjugate gradients."""
+    blocks, inverses = [], []
+    for term, prior in zip(terms, priors, strict=True):
+        (rows, size), z = term.values.shape, term.values
+        columns = (size * term.index[:, None] + np.arange(size)).ravel()
+        blocks.append(sparse.csr_array((z.ravel(), columns, size * np.arange(rows + 1)), (rows, size * term.count)))
+        own = (blocks[-1].T @ (curvature[:, None] * z)).reshape(-1, size, size) + prior
+        inverses.append(1 / own if size == 1 else np.linalg.inv(own))
+    Z, steer = sparse.hstack(blocks, "csr"), _block_diagonal(inverses)
+    pull = Z.T @ (curvature[:, None] * X)
+    found = steer @ pull  # which is exact for one term
+    if len(terms) > 1:
+        each = [np.broadcast_to(prior, inverse.shape) for prior, inverse in zip(priors, inverses, strict=True)]
+        matrix = Z.T @ (Z * curvature[:, None]) + _block_diagonal(each)
+        found = np.column_stack([cg(matrix, side, rtol=SOLVED, maxiter=MOST_STEPS, M=steer)[0] for side in pull.T])
+    parts = np.split(found, np.cumsum([block.shape[1] for block in blocks[:-1]], dtype=int))
+    return Within(X - Z @ found, [p.reshape(t.count, -1, X.shape[1]) for t, p in zip(terms, parts, strict=True)])
+
+
+def _block_diagonal(stacks: Sequence[np.ndarray]) -> sparse.csr_array:
+    parts = [sparse.bsr_array((stack, np.arange(len(stack)), np.arange(len(stack) + 1))).tocsr() for stack in stacks]
+    return sparse.block_diag(parts, "csr") if len(parts) > 1 else parts[0]

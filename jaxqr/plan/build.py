@@ -14,6 +14,9 @@ from jaxqr.plan import coordinates, route
 from jaxqr.plan.calibrate import Calibrated, calibrate, tiles, too_wide
 from jaxqr.plan.dataset import Dataset, Units, stacked
 from jaxqr.plan.fence import within_reach
+from jaxqr.plan.groups.draws import completed
+from jaxqr.plan.groups.pool import Pooled, pool
+from jaxqr.plan.groups.sample import is_imputed, refuse_fixed_effects
 from jaxqr.plan.locate import locate
 from jaxqr.plan.pilot import Guess, approximate
 from jaxqr.plan.smooths import split
@@ -48,7 +51,14 @@ class Plan(NamedTuple):
     calibrated: Calibrated | None  # None if the scale is stated
     weak_sd: float  # of the default prior, in the data set's working units
     settled: bool
+    weak: bool  # whether the prior is the default
     smooths: split.Learnt | None  # in a calibrated plan they are not in the model, but in its offset
+    groups: Pooled | None = None  # nor are groups whose effects were imputed
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether β's law is the pooled one of the imputations, so that no chain is needed."""
+        return self.groups is not None and not self.groups.plain.terms and self.weak
 
 
 def as_given(spec: Spec, X: Numeric, y: Numeric, tau: Numeric, **parts: Numeric) -> Model:
@@ -58,8 +68,23 @@ def as_given(spec: Spec, X: Numeric, y: Numeric, tau: Numeric, **parts: Numeric)
     return model.replace(**parts | ({} if spec.shrinks else {"flat_columns": 0}))
 
 
-def build(spec: Spec, datasets: Sequence[Dataset], levels: Sequence[float], few_lanes: bool = True) -> list[Plan]:
-    """A plan for each data set at its level. The data sets have one shape, and may be the same object."""
+def build(
+    spec: Spec,
+    datasets: Sequence[Dataset],
+    levels: Sequence[float],
+    few_lanes: bool = True,
+    seed: int = 0,
+    thin: int = 1,
+) -> list[Plan]:
+    """A plan for each data set at its level. The data sets have one shape, and may be the same object.
+
+    `seed` and `thin` are for the imputation of any groups' effects.
+    """
+    if is_imputed(spec, datasets):
+        pooled = pool(datasets, levels, seed, thin)
+        plans = build(spec, [one.plain for one in pooled], levels, few_lanes)
+        return [p._replace(groups=one, settled=p.settled and one.settled) for p, one in zip(plans, pooled, strict=True)]
+    refuse_fixed_effects(spec, datasets[0])
     select, stated = spec.prior is not None and too_wide(datasets[0]), spec.stated_scale is not None
     smooths = [None] * len(levels) if stated else split.learn(datasets, levels)
     datasets = [one.remainder(dataset) if one else dataset for one, dataset in zip(smooths, datasets, strict=True)]
@@ -76,10 +101,12 @@ def build(spec: Spec, datasets: Sequence[Dataset], levels: Sequence[float], few_
     return [p._replace(model=p.model.replace(joint=regular, pilot=p.start if marginal else None)) for p in plans]
 
 
-def with_smooths(plans: Sequence[Plan], draws: Draws, seed: int) -> Draws:
-    """The draws, whose third axis is the plans', with the smooths that the chains left out, and all constraints met."""
+def with_terms(plans: Sequence[Plan], draws: Draws, seed: int) -> Draws:
+    """The draws, whose third axis is the plans', with the terms that the chains left out, and all constraints met."""
     if learnt := [plan.smooths for plan in plans if plan.smooths]:
         draws = draws | split.draws(learnt, draws["beta"], [seed, SMOOTHS_STREAM])
+    if pooled := [plan.groups for plan in plans if plan.groups]:
+        draws = completed(draws, pooled)
     for term in learnt[0].terms if learnt else plans[0].model.terms:
         if isinstance(term, SmoothColumns):
             draws = draws | {f"{term.name}_effect": term.constrained(draws[f"{term.name}_effect"])}
@@ -125,12 +152,13 @@ def _plan(
         model = model.replace(outcome=Continuous(), weights=found.weights)
     origin = units.coefficients(np.zeros(len(chosen.matrix)), chosen.matrix)
     restore = Restore(origin, units.size * chosen.matrix, units.size)
-    plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled, smooths)
+    plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled, spec.prior is None, smooths)
     if found is None:
         return plan
     if spec.prior is None:
         return _stretched_draws(plan, found)
-    if dataset.basis.defect or too_wide(dataset) or (spec.shrinks and found.crowding > MOST_CROWDING):
+    crowded = spec.shrinks and found.crowding > MOST_CROWDING and dataset.extra is None  # which one rate cannot give
+    if dataset.basis.defect or too_wide(dataset) or crowded:
         return _one_rate(plan, found, dataset, chosen, factor)
     return _stretched_loss(plan, found, dataset.basis.white, chosen.X, factor)
 

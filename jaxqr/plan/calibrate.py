@@ -8,7 +8,7 @@ import numpy as np
 from jaxqr import runner
 from jaxqr.outcomes import Count, Survival
 from jaxqr.plan import counts, rate, subset, survival
-from jaxqr.plan.algebra import times, total
+from jaxqr.plan.algebra import compare, times, total
 from jaxqr.plan.completion import Completion
 from jaxqr.plan.convex import made_convex
 from jaxqr.plan.dataset import Dataset, stacked
@@ -23,6 +23,7 @@ T = TypeVar("T")
 THREADED = 2**16  # values of X, from which NumPy spends most of its time where other threads can run
 SPARE_ROWS, SPARE_SHARE = 5, 0.5  # beyond the columns, and as a share of them, for the full fit to show the noise
 CAUTION = 1.5  # over the spare rows, is added to one rate: σ* is noisy, and a low one makes a prior keep zero slopes
+LEAST_LEFT = 0.25  # of a variance, by an `extra` that is negative
 TILE = 2**15  # values of X at once: small problems share the cost of NumPy's calls, and stay in cache
 
 
@@ -68,7 +69,18 @@ def calibrate(datasets: Sequence[Dataset], levels: Sequence[float], select: bool
         distinct = list(dict.fromkeys(datasets))
         for part in (distinct[some] for some in tiles(distinct)):
             histories.update(zip(part, survival.histories(_posed(part, [0.5] * len(part), select)[0]), strict=True))
-    return in_tiles(lambda some: _calibrate(datasets[some], levels[some], select, histories), datasets)
+    found = in_tiles(lambda some: _calibrate(datasets[some], levels[some], select, histories), datasets)
+    return [
+        one if dataset.extra is None else _widened(one, dataset) for one, dataset in zip(found, datasets, strict=True)
+    ]
+
+
+def _widened(found: Calibrated, dataset: Dataset) -> Calibrated:
+    """With the data set's `extra` covariance."""
+    inverse = dataset.basis.white.inverse / dataset.units.size
+    versus = compare((found.covariance + inverse @ dataset.extra @ inverse.T)[None], found.covariance[None])
+    widen = ((versus.axes * np.sqrt(versus.ratios.clip(LEAST_LEFT))[:, None]) @ versus.duals.mT)[0]
+    return found._replace(stretch=widen @ found.stretch, covariance=widen @ found.covariance @ widen.T)
 
 
 def in_tiles(function: Callable[[slice], list[T]], datasets: Sequence[Dataset]) -> list[T]:

@@ -54,6 +54,7 @@ class Dataset:
     offset: np.ndarray | None = None
     terms: Sequence[Columns] = ()
     dependence: Dependence = dataclasses.field(default_factory=Dependence)
+    extra: np.ndarray | None = None  # what groups whose effects have been taken out of y add to β's covariance
 
     @property
     def net(self) -> np.ndarray:

@@ -14,16 +14,18 @@ from jaxqr.core.products import times
 from jaxqr.core.pytree import one_lane
 from jaxqr.inference import calibration
 from jaxqr.kernels.model import Model
-from jaxqr.kernels.summary import Summary, summarise
+from jaxqr.kernels.summary import KEPT, Summary, summarise
 from jaxqr.plan import lanes, screen
-from jaxqr.plan.build import Plan, Restore, as_given, build, with_smooths
+from jaxqr.plan.build import Plan, Restore, as_given, build, with_terms
 from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.groups import draws as of_groups
+from jaxqr.plan.groups import fixed
 from jaxqr.plan.problems import Problems
 from jaxqr.plan.route import routed
 from jaxqr.priors import InverseGamma, Prior
 from jaxqr.spec import Spec
 from jaxqr.studies.scenario import LEVEL, Fits, Options, Scenario, Tile
-from jaxqr.terms import RandomIntercept, Term
+from jaxqr.terms import GroupEffects, RandomIntercept, Term
 
 MOST_SKIPPED = 0.5  # of a chain's sweeps, beyond which it has failed
 SMOOTH_DRAWS = 200  # for a smooth's mean, which needs draws only if it is monotone
@@ -101,7 +103,7 @@ class Bayesian:
         fits |= {"r_hat": r_hat, "ess": np.where(moving, (sd / mcse) ** 2, tile.draws).min(1)}
         fits["sound"] = sound & (moving | (mean == 0)).all(1) & (fits["skipped"] < MOST_SKIPPED)
         if spec.prior is None:  # `fit` refuses such data
-            fits["message"] = np.array([dataset.basis.defect or "" for dataset in datasets])
+            fits["message"] = np.array([dataset.basis.defect or fixed.defect(dataset) or "" for dataset in datasets])
         if isinstance(self.prior, priors.SpikeAndSlab):
             fits["selected"] = nonzero > 0.5
         for term in spec.terms:  # their part of the test rows' quantiles
@@ -140,9 +142,12 @@ class Default(Bayesian):
         for name in "group", "cluster", "weights", "serial":
             checks.choice(name, getattr(self, name), (True, False))
         Spec(self.prior, self.scale, terms=self.terms, standardize=self.standardize, moves=self.moves).checked()
+        if any(len(term.label_columns) > 1 for term in self.terms):
+            raise ValueError("a study's labels are nested or crossed as they stand: write (1 | cluster) + (1 | group)")
 
     def options(self, scenario: Scenario) -> Options:
         groups = [RandomIntercept(by="group")] if scenario.groups and self.group else []
+        groups *= not any(isinstance(term, GroupEffects) and term.by == "group" for term in self.terms)
         columns = {role: name for role, name in scenario.roles.items() if getattr(self, role)}
         options = {name: getattr(self, name) for name in ("prior", "scale", "standardize", "unshrunk", "moves")}
         options |= {"outcome": scenario.outcome, "terms": [*groups, *self.terms]}
@@ -151,28 +156,44 @@ class Default(Bayesian):
     def _sample(self, tile: Tile, spec: Spec) -> Sampled:
         datasets = tile.datasets(self.options(tile.scenario))
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
-        normals = np.array([np.random.default_rng(seed).normal(size=(tile.data.X.shape[2], 1)) for seed in tile.seed])
-        [(model, start)] = lanes.batches(plans, 1, len(plans), tile.warmup, normals)
-        model = screen.steered_in_float32(model)
-        restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
-        run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
-        settled = np.array([plan.settled for plan in plans])
-        summary = runner.launch(run, model, tile.seed.T, start, restore)
-        return Sampled(
-            _with_smooths(summary, plans, tile) if plans[0].smooths else summary, restore.size, settled, datasets
-        )
+        summary = _independent(plans, tile) if plans[0].is_normal else _chained(plans, tile)
+        if plans[0].smooths or plans[0].groups:
+            summary = _with_terms(summary, plans, tile)
+        size, settled = np.array([plan.restore.size for plan in plans]), np.array([plan.settled for plan in plans])
+        return Sampled(summary, size, settled, datasets)
 
 
-def _with_smooths(summary: Summary, plans: list[Plan], tile: Tile) -> Summary:
-    """With the means of each lane's smooths, in the unit of its other variables."""
+def _chained(plans: list[Plan], tile: Tile) -> Summary:
+    normals = np.array([np.random.default_rng(seed).normal(size=(tile.data.X.shape[2], 1)) for seed in tile.seed])
+    [(model, start)] = lanes.batches(plans, 1, len(plans), tile.warmup, normals)
+    restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
+    run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
+    summary: Summary = runner.launch(run, screen.steered_in_float32(model), tile.seed.T, start, restore)
+    return summary
+
+
+def _independent(plans: list[Plan], tile: Tile) -> Summary:
+    """As many draws as a chain would keep, where β's law is normal."""
+    pairs = [(plan.groups, np.random.default_rng(seed)) for plan, seed in zip(plans, tile.seed, strict=True)]
+    draws = np.stack([of_groups.of_beta(one, rng, (tile.draws,)) for one, rng in pairs if one], -1)
+    sd, ones = draws.std(0, ddof=1), np.ones(len(plans))
+    return Summary(draws.mean(0), sd, sd / tile.draws**0.5, draws[:KEPT], ones, 0 * ones, {})
+
+
+def _with_terms(summary: Summary, plans: list[Plan], tile: Tile) -> Summary:
+    """With the means of the terms that the chains left out, in the unit of each lane's other variables."""
     kept, means = np.asarray(summary.kept, float), []
     for lane, plan in enumerate(plans):
         beta = kept[None, :: len(kept) // SMOOTH_DRAWS + 1, None, :, lane]
-        draws = with_smooths(
-            [plan], {"beta": beta - beta.mean(1) + np.asarray(summary.mean)[:, lane]}, tile.seed[lane, 0]
-        )
+        draws = {"beta": beta - beta.mean(1) + np.asarray(summary.mean)[:, lane]}
+        for name, values in summary.others.items():
+            mean = np.asarray(values)[..., lane] * plan.restore.size
+            draws[name] = np.tile(mean, (*beta.shape[:3], 1)) if mean.ndim else np.full(beta.shape[:3], mean)
+        draws = with_terms([plan], draws, tile.seed[lane, 0])
         means.append({name: draws[name].mean((0, 1, 2)) / plan.restore.size for name in draws.keys() - {"beta"}})
-    return summary._replace(others=summary.others | jax.tree.map(lambda *lanes: np.stack(lanes, -1), *means))
+    errors = np.transpose([of_groups.monte_carlo_error(plan.groups) for plan in plans if plan.groups] or 0.0)
+    others = jax.tree.map(lambda *lanes: np.stack(lanes, -1), *means)
+    return summary._replace(mcse=np.hypot(np.asarray(summary.mcse), errors), others=others)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,10 +32,11 @@ class Limits(Strict):
 
 
 class Grouping(Strict):
-    """Normal random intercepts."""
+    """Normal random intercepts, and slopes on x1, x2 and so on that have these sds."""
 
     count: int = Field(ge=2)
     sd: Positive = 1.0
+    slopes: list[Annotated[Number, Field(ge=0)]] | None = None
     shared: Predictors | None = None
 
 
@@ -82,8 +83,10 @@ class Linear(Strict):
                 raise ValueError(f"{key}: holds a value twice")
         if self.matrix is not None and self.correlation != [0.0]:
             raise ValueError("matrix: give it or correlation, not both")
-        if self.censored and (self.binary or self.groups):
-            raise ValueError("censored: cannot be combined with binary or groups")
+        if self.censored and self.binary:
+            raise ValueError("censored: cannot be combined with binary")
+        if self.groups and len(self.groups.slopes or ()) > min(self.p or map(len, self.beta.values())):
+            raise ValueError("groups.slopes: has more than p values")
         if self.groups and self.groups.count > min(self.n):
             raise ValueError("groups.count: must be at most n")
         if self.clusters and 2 * self.clusters.size > min(self.n):
@@ -191,6 +194,9 @@ class Linear(Strict):
         if self.groups:
             effects = self.groups.sd * jax.random.normal(keys[2], (self.groups.count,))
             y += effects[np.arange(rows) % self.groups.count]
+        if self.groups and (sds := self.groups.slopes):
+            effects = np.array(sds) * jax.random.normal(jax.random.fold_in(keys[2], 1), (self.groups.count, len(sds)))
+            y += (X[:, : len(sds)] * effects[np.arange(rows) % self.groups.count]).sum(1)
         if self.intercept is not None:
             X, y = jnp.column_stack([jnp.ones(rows), X]), y + self.intercept
             beta = jnp.append(self.intercept, beta) + shift

@@ -108,14 +108,14 @@ def resolve(value: object) -> Method:
 
 
 def _parts(keys: Json) -> Options:
-    """The prior, the scale and smooths, where a table gives them by name or as tables."""
+    """The prior, the scale and terms, where a table gives them by name or as tables."""
     found: Options = {}
     if "prior" in keys:
         prior = dict(keys["prior"]) if isinstance(keys["prior"], dict) else {"name": keys["prior"]}
         checks.choice("prior", name := prior.pop("name", None), priors.BY_NAME)
         found["prior"] = _built(priors.BY_NAME[name], prior)
     if "terms" in keys:
-        found["terms"] = formulas.smooths_in(keys["terms"])
+        found["terms"] = formulas.terms_in(keys["terms"])
     if isinstance(keys.get("scale"), dict):
         found["scale"] = _built(InverseGamma, keys["scale"])
     return found

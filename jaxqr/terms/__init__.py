@@ -1,7 +1,7 @@
 """Parts of the quantile whose coefficients have a learnt variance. A new term subclasses `Term` and is registered."""
 
 from jaxqr.terms.base import Term
-from jaxqr.terms.intercepts import RandomIntercept
+from jaxqr.terms.intercepts import GroupEffects, RandomIntercept
 from jaxqr.terms.smooth import Smooth
 
 BY_NAME: dict[str, type[Term]] = {}
@@ -13,6 +13,7 @@ def register(kind: type[Term]) -> None:
 
 
 register(RandomIntercept)
+register(GroupEffects)
 register(Smooth)
 
-__all__ = ["BY_NAME", "RandomIntercept", "Smooth", "Term", "register"]
+__all__ = ["BY_NAME", "GroupEffects", "RandomIntercept", "Smooth", "Term", "register"]

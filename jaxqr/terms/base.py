@@ -46,6 +46,11 @@ class Term:
         return []
 
     @property
+    def label_columns(self) -> list[str]:
+        """The columns whose values together make a label. A table holds the labels' codes under `by`."""
+        return [] if self.by is None else [self.by]
+
+    @property
     def law(self) -> Law:
         """How a label's effects are related."""
         return "shared"

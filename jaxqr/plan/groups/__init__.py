@@ -1,0 +1,1 @@
+"""Group terms in a calibrated fit: their effects are imputed, and each level is then a plain problem."""

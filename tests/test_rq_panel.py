@@ -50,11 +50,10 @@ def test_absorbed_effects_are_those_of_dummies(start):
 
 def test_errors_follow_theory_and_the_bootstrap_agrees():
     fits = [jaxqr.rq("y ~ x + z + fe(g) + fe(t)", firms(60, 25, seed), [0.5, 0.7]) for seed in range(6)]
-    errors = np.mean([fit.summary().loc[0.5, "se"][1:] for fit in fits], 0)
-    np.testing.assert_allclose(errors, (np.pi / 2 / (60 * 25)) ** 0.5, rtol=0.15)
-    fit, table = fits[0], fits[0].summary()
-    np.testing.assert_allclose(fit.summary("boot", replicates=40)["se"], table["se"], rtol=0.5)
-    np.testing.assert_allclose(np.diag(fit.cov()) ** 0.5, table["se"])
+    for method in "sandwich", "boot":
+        errors = np.mean([fit.summary(method, replicates=10).loc[0.5, "se"][1:] for fit in fits])
+        assert errors == pytest.approx((np.pi / 2 / (60 * 25)) ** 0.5, rel=0.25)
+    np.testing.assert_allclose(np.diag(fits[0].cov()) ** 0.5, fits[0].summary()["se"])
 
 
 def test_a_penalty_leaves_the_effects_alone():

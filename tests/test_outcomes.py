@@ -110,3 +110,35 @@ def test_censored_times_score_nothing(survival):
     for method in survival.score, survival.loo, survival.kfold:
         with pytest.raises(ValueError, match="a censored time cannot score"):
             method()
+
+
+def study_times(rng, tau, column="died"):
+    data, beta = times(rng, tau, 300)
+    return {"X": np.c_[np.ones(300), data.x], "y": data.y.to_numpy(), "beta": beta, column: data[column].to_numpy()}
+
+
+def study_limits(rng, tau):
+    return study_times(rng, tau, "limit")
+
+
+def study_counts(rng, tau):
+    x, u = rng.random((2, 300))
+    y = np.floor(u + np.exp(2 + x + stats.norm.ppf(u) / 2))
+    return {"X": np.c_[np.ones(300), x], "y": y, "beta": np.array([2 + stats.norm.ppf(tau) / 2, 1])}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("generate", "outcome"), [(study_times, DIED), (study_limits, Censored(upper="limit")), (study_counts, Count())]
+)
+def test_a_study_covers_and_samples_what_fit_does(generate, outcome, tmp_path):
+    generator = {"generate": generate, "intercept": True, "outcome": outcome}
+    study = jaxqr.Study(
+        generator=generator, methods=["default"], tau=[0.25, 0.5], replications=100, warmup=100, draws=1000
+    )
+    results = jaxqr.run_study(study, tmp_path, workers=1)
+    assert results.summary.query("metric == 'coverage'")["value"].mean() > 0.91
+    stored = results.estimates("default").reset_index().query("replication == 3 and tau == 0.5")
+    again = jaxqr.replay(study, "default", 3, tau=0.5).summary()
+    assert (abs(again["estimate"].to_numpy() - stored["estimate"]) < 0.25 * again["se"].to_numpy()).all()
+    np.testing.assert_allclose(stored["se"], again["se"], rtol=0.15)

@@ -15,7 +15,7 @@ from jaxqr.fitting.centiles import Distribution
 from jaxqr.fitting.surface import Surface
 from jaxqr.outcomes import Count, Survival
 
-ROWS_A_BIN, MOST_BINS, MOST_CATEGORIES = 50, 8, 40
+ROWS_A_BIN, MOST_BINS, MOST_CATEGORIES = 100, 8, 40
 FITTED = "fitted"
 
 

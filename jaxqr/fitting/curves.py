@@ -101,7 +101,7 @@ def _curves(axes: "Axes", levels: np.ndarray, grid: np.ndarray, table: pd.DataFr
         width = 1.9 if tau == 0.5 else 1.2
         axes.plot(grid, table["estimate", tau], color=colour, lw=width, zorder=3, label=f"τ = {tau:g}")
         if "lower" in table:
-            axes.fill_between(grid, table["lower", tau], table["upper", tau], color=colour, alpha=0.14, lw=0, zorder=1)
+            axes.fill_between(grid, table["lower", tau], table["upper", tau], color=colour, alpha=0.11, lw=0, zorder=1)
     named = canvas.few_levels(levels, MOST_LABELS)
     ends, gaps = (table["estimate"].to_numpy()[-1, named] - bottom) / (top - bottom), LABEL_GAP * np.arange(len(named))
     apart = np.maximum.accumulate(ends.clip(0, 1) - gaps) + np.minimum.accumulate((ends.clip(0, 1) - gaps)[::-1])[::-1]

@@ -96,8 +96,12 @@ def effects(table: pd.DataFrame, labels: Labels, ax: Any) -> "Figure":
 def calibration(table: pd.DataFrame, level: float, labels: Labels, ax: Any) -> "Figure":
     """The share of rows below each quantile, in bins, over the band that chance allows."""
     note = f"Each share should lie in its level's band in {100 * level:g}% of the bins"
-    (figure, (axes,)), levels = canvas.panels(1, ax, (5.8, 4.2), note), table.index.unique(0).to_numpy()
-    levels, places = levels[canvas.few_levels(levels, MOST_LEVELS)], table.index.unique(1)
+    figure, (axes,) = canvas.panels(1, ax, (5.8, 4.2), note)
+    places, bands = table.index.unique(1), table[["lower", "upper"]].groupby(level=0).median()
+    for most in MOST_LEVELS, 3:  # fewer, if their bands would overlap
+        levels = bands.index.to_numpy()[canvas.few_levels(bands.index.to_numpy(), most)]
+        if (bands["upper"][levels].to_numpy()[:-1] < bands["lower"][levels].to_numpy()[1:]).all():
+            break
     numeric = places.dtype.kind in "if" and len(places) > 2
     x = places.to_numpy(float) if numeric else np.arange(len(places))
     for tau, colour in zip(levels, canvas.level_colours(levels), strict=True):

@@ -4,6 +4,7 @@ Each question is about linear functions of the coefficients. Their `rows` are (l
 """
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -11,9 +12,11 @@ from scipy.special import fdtrc, ndtr, ndtri, stdtr
 
 from jaxqr.core.axes import Numeric
 from jaxqr.inference import calibration
+from jaxqr.plan.rate import normal_density
 
 NORMAL_DRAWS = 4000  # for a band's critical value, which they give to about 1%
 MANY_FUNCTIONS, FEWER_DRAWS = 10_000, 1000  # a band over so many rows makes do with so many draws
+TRIAL_ROWS, NEARLY_NORMAL = 100, 5.0  # Monte Carlo errors of a limit, which the worst of those rows stays within
 BLOCK = 2**19  # errors at a time, which stay in cache
 TINY = np.finfo(float).tiny
 
@@ -50,6 +53,10 @@ class Joint(ABC):
         """Standard errors, as (levels, functions)."""
         rows = np.broadcast_to(rows, (len(self.levels), *rows.shape[1:]))
         return np.array([np.linalg.norm(some @ root, axis=1) for some, root in zip(rows, self.own_roots, strict=True)])
+
+    def margins(self, rows: np.ndarray, level: float) -> np.ndarray:
+        """How far below and above its estimate each of the `rows` (functions, coefficients) has its limits."""
+        return self.limits(np.zeros((len(self.levels), len(rows))), rows[None], level)[0]
 
     def covariance(self, rows: np.ndarray) -> np.ndarray:
         """Of every function at every level, with the level varying slowest."""
@@ -99,6 +106,23 @@ class Sampled(Joint):
     def limits(self, estimate: np.ndarray, rows: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         draws = (self.errors @ rows.mT).swapaxes(0, 1) + estimate
         return calibration.credible(draws, level), tail_share(draws)
+
+    def margins(self, rows: np.ndarray, level: float) -> np.ndarray:
+        """Sorting every row's draws would cost more than the fit. So very many rows get normal limits, at those
+        levels where a trial of typical and extreme rows cannot tell them from the draws' own.
+        """
+        found, slow = np.empty((2, len(self.levels), len(rows))), np.ones(len(self.levels), bool)
+        if len(rows) > MANY_FUNCTIONS:
+            found[:] = np.multiply.outer([-1, 1], ndtri((1 + level) / 2) * (se := self.se(rows[None])))
+            known = np.nan_to_num(rows)
+            trial = np.r_[0 : len(rows) : len(rows) // TRIAL_ROWS, known.argmin(0), known.argmax(0)]
+            misses = np.abs(super().margins(rows[trial], level) - found[..., trial])
+            chance = np.sqrt((1 - level) / 2 / self.errors.shape[1]) / normal_density(ndtri((1 + level) / 2))
+            slow = (misses > NEARLY_NORMAL * chance * se[:, trial]).any((0, 2))
+        size = max(BLOCK // self.errors.shape[1], 1)
+        for t, first in itertools.product(np.flatnonzero(slow), range(0, len(rows), size)):
+            found[:, t, first : first + size] = calibration.credible((rows[first:][:size] @ self.errors[t].T).T, level)
+        return found
 
     def p_value(self, statistic: float, count: int, root: np.ndarray) -> float:
         """By Hotelling's law, for a covariance from as many independent draws as the squares' memory leaves."""

@@ -20,7 +20,11 @@ import jaxqr
 HERE = Path(__file__).parent
 SETS, SEED, SIZE = 600, 2027, 0.05
 GRIDS = {3: np.array([0.25, 0.5, 0.75]), 9: np.arange(1, 10) / 10, 19: np.arange(1, 20) / 20}
-SHORT = {"draws": 250, "warmup": 50, "thin": 1}  # a quarter of the default draws, and their Monte Carlo error counts too
+SHORT = {
+    "draws": 250,
+    "warmup": 50,
+    "thin": 1,
+}  # a quarter of the default draws, and their Monte Carlo error counts too
 FUNCTIONS = {"fit": lambda *given, **options: jaxqr.fit(*given, **options, **SHORT), "rq": jaxqr.rq}
 
 
@@ -46,7 +50,11 @@ def size(sets):
         for clusters in (0, many)
         for k in GRIDS
     ]
-    for cell in [*(cell for cell in cells if cell[3] != 9 or cell[:2] == (200, 40)), (200, 0, "skewed", 3), (200, 0, "t3", 9)]:
+    for cell in [
+        *(cell for cell in cells if cell[3] != 9 or cell[:2] == (200, 40)),
+        (200, 0, "skewed", 3),
+        (200, 0, "t3", 9),
+    ]:
         (rows, clusters, law, count), found = cell, {name: [] for name in FUNCTIONS}
         levels, line = GRIDS[count], np.linspace(-2, 2, 21)
         for rng, seed in each(sets if count == 3 else sets // 2, *cell):

@@ -38,7 +38,7 @@ def same_line(shown, printed, header):
     names = [*[""] * len(shown), *header][-len(shown) :]
     se = dict(zip(names, printed, strict=True)).get("se", "")
     for name, a, b in zip(names, shown, printed, strict=True):
-        a, b = a.rstrip(","), b.rstrip(",")
+        a, b = a.strip("(),"), b.strip("(),")
         if a == b:
             continue
         if not (NUMBER.fullmatch(a) and NUMBER.fullmatch(b)):
@@ -87,7 +87,7 @@ def test_a_pages_code_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
 def test_commands_parse():
     lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(("jaxqr ", "scripts/run f"))]
-    assert {cli.parser().parse_args(words).command for words in commands} == {"fit", "run", "report"}
+    assert {cli.parser().parse_args(words).command for words in commands} >= {"fit", "run", "report", "table"}
 
 
 def test_the_studies_page():

@@ -136,3 +136,12 @@ def test_a_penalised_fit_tests_by_its_bootstrap():
 def test_mistakes_are_named(formula, options, message):
     with pytest.raises(ValueError, match=message):
         jaxqr.rq(formula, data()).test(**options)
+
+
+def test_very_many_rows_get_normal_limits_only_where_the_draws_are_normal():
+    rng = np.random.default_rng(3)
+    draws, rows = np.stack([rng.normal(size=(1000, 2)), rng.lognormal(size=(1000, 2))], 1), rng.random((10_001, 2))
+    margins = Sampled(LEVELS[:2], draws.mean(0), draws).margins(rows, 0.95)
+    errors = (draws - draws.mean(0)) @ rows[:50].T
+    np.testing.assert_allclose(margins[1, 0, :50], 1.96 * errors[:, 0].std(0), rtol=1e-3)
+    np.testing.assert_allclose(margins[:, 1, :50], np.quantile(errors[:, 1], [0.025, 0.975], axis=0))

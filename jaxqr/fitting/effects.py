@@ -150,7 +150,7 @@ def _changes(fit: Surface, base: pd.DataFrame, name: str, between: Any, look: bo
         # At either end of the fitted range the difference is one-sided, since a spline or a root may end there.
         before, after = np.maximum(x - step, np.where(x < least, -np.inf, least)), x + step
         after = np.minimum(after, np.where((x > most) | (most == least), np.inf, most))
-        yield Change(name, before, after, after - before)
+        yield Change(name, before, after, np.where(np.isnan(x), 1, after - before))  # as in x.fillna(0)
 
 
 def _refuse_jumps(fit: Surface, name: str) -> None:
@@ -169,7 +169,7 @@ def _refuse_jumps(fit: Surface, name: str) -> None:
     # Each column is followed in a row in which it is largest, since an interaction may be zero in most.
     some = spread_rows(len(frame))
     rows = np.unique(some[np.abs(fit._coefficient_rows(frame.iloc[some].reset_index(drop=True))).argmax(0)])
-    grid = np.quantile(frame[name], np.linspace(0, 1, SECTIONS + 1))
+    grid = np.nanquantile(frame[name], np.linspace(0, 1, SECTIONS + 1))
     found = changes(rows, np.tile(grid, (len(rows), 1)))
     if not len(columns := np.flatnonzero(found.any((0, 1)))):
         return

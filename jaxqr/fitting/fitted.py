@@ -181,7 +181,8 @@ class Fitted(Surface):
         if simultaneous:
             rows = np.eye(len(self.design.terms), self._joint.estimate.shape[1])
             columns = at_once(columns, self._joint.widening(rows[None], level), level)
-        return self._by_term(columns, interval=self._interval_name(level, simultaneous, method))
+        about = {"response": self.design.response, "rows": len(self.design.y)}
+        return self._by_term(columns, interval=self._interval_name(level, simultaneous, method), **about)
 
     def _facts(self) -> dict[str, list[str]]:
         """What a table says below the estimates, for each level."""
@@ -208,7 +209,7 @@ class Fitted(Surface):
             raise ValueError("the new data have no complete row")
         return y[complete], quantiles[complete], weights[complete]
 
-    def _by_term(self, columns: dict[str, Any], **attrs: str) -> pd.DataFrame:
+    def _by_term(self, columns: dict[str, Any], **attrs: Any) -> pd.DataFrame:
         terms, codes = np.unique(np.array(self.design.terms, object), return_inverse=True)
         pairs = [np.arange(len(self.levels)).repeat(len(codes)), np.tile(codes, len(self.levels))]
         index = pd.MultiIndex([self.levels, terms], pairs, names=["tau", "term"], verify_integrity=False)

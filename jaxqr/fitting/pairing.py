@@ -14,8 +14,8 @@ from jaxqr.plan.calibrate import Calibrated
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups.draws import across_imputations
 
-# How far the variance of a change across levels is overstated: over the rows near a quantile, and over the clusters.
-POSTERIOR_CAUTION, CLASSICAL_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 5.0, 3.5, 4.0, 1.5
+# How far the variance of a change across levels is overstated: over the rows near the median, and over the clusters.
+ROW_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 9.5, 4.0, 1.5
 SHARED_DIRECTIONS = 4  # in which dependence adds most. The others would only add noise
 
 
@@ -79,8 +79,8 @@ def with_dependence(rows: Coupling, dataset: Dataset, means: Draws, slopes: np.n
     return rows._replace(shared=coupling.nearest_correlation(excess))
 
 
-def caution(dataset: Dataset, levels: np.ndarray, allowance: float) -> float:
+def caution(dataset: Dataset) -> float:
     """The factor by which the default covariance overstates the variance of a change across levels."""
-    near_rows = rate.near_rows(dataset.problem._replace(tau=levels))
+    near_rows = rate.near_rows(dataset.problem._replace(tau=np.array([0.5]))).item()
     few_clusters = max((CLUSTER_CAUTION / (index.max() + 1) for index in dataset.dependence.clusters), default=0)
-    return float(min(1 + allowance * np.mean(1 / near_rows) + few_clusters, MOST_CAUTION))
+    return float(min(1 + ROW_CAUTION / near_rows + few_clusters, MOST_CAUTION))

@@ -228,17 +228,17 @@ class Fit(Fitted):
         return intervals.OfDraws(self._draws) if self.calibrated or kind == "posterior" else self._sandwich, name
 
     def _interval_method(self) -> str:
-        return (
-            "calibrated posterior" if self.calibrated else "calibrated by a posterior sandwich"
-        ) + self._robustness()
+        name = "calibrated posterior" if self.calibrated else "calibrated by a posterior sandwich"
+        return name + self._robustness()
 
     def _interval_method_for(self, kind: str) -> str:
-        return (
-            "raw posterior, not calibrated" if kind == "posterior" and not self.calibrated else self._interval_method()
-        )
+        raw = kind == "posterior" and not self.calibrated
+        return "raw posterior, not calibrated" if raw else self._interval_method()
 
     def _margins(self, X: np.ndarray, new: Any, level: float, interval: str) -> np.ndarray:
         method, terms = self._intervals(level, interval)[0], self.settings.terms
+        if self.calibrated and not self._groupings:
+            return self._joint.margins(self._coefficient_rows(new) if terms else X, level).mT
         method = intervals.OfDraws(aligned(self._draws)) if self._imputed else method
         columns = [inputs.columns(self.design, term, new) for term in terms]
         return np.stack([method.margins(t, X, columns, level) for t in range(len(self.levels))], -1)
@@ -263,16 +263,13 @@ class Fit(Fitted):
 
     @functools.cached_property
     def _joint(self) -> Joint:
-        draws = np.concatenate(
-            [self._draws[name] for name in ["beta", *(f"{t.name}_effect" for t in self._curves)]], -1
-        )
+        names = ["beta", *(f"{term.name}_effect" for term in self._curves)]
+        draws = np.concatenate([self._draws[name] for name in names], -1)
         draws = draws.reshape(-1, *draws.shape[2:])
         if not self.calibrated:
             return self._sandwich.joint(draws[..., len(self.design.terms) :], self._means)
-        estimate = np.hstack([self.beta, *(self._means[f"{term.name}_effect"] for term in self._curves)])
-        return Sampled(
-            self.levels, estimate, draws, pairing.caution(self._dataset, self.levels, pairing.POSTERIOR_CAUTION)
-        )
+        estimate = np.hstack([self._means[name] for name in names])
+        return Sampled(self.levels, estimate, draws, pairing.caution(self._dataset))
 
     def _freedom_of(self, term: Term) -> float:
         if not (isinstance(term, Smooth) and self.calibrated):

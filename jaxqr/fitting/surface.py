@@ -93,7 +93,7 @@ class Surface(ABC):
     def _margins(self, X: np.ndarray, new: Any, level: float, interval: str) -> np.ndarray:
         """How far below and above each estimate its interval ends, as (2, rows, levels)."""
         checks.choice("interval", interval, ["calibrated"])
-        return self._joint.limits(np.zeros((len(self.levels), len(X))), X[None], level)[0].mT
+        return self._joint.margins(X, level).mT
 
     def _widening(self, new: Any, complete: np.ndarray, level: float) -> float:
         """Of the `complete` rows' intervals, for them to hold at once."""

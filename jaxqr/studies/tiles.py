@@ -156,7 +156,9 @@ def scored(tile: Tile, fits: Fits) -> Record:
     mu = (data.X_test @ estimate[..., None])[..., 0]
     mad = np.abs(mu - (data.X_test @ data.beta[..., None])[..., 0]).mean(1)
     mu += fits.get("effects", 0)
-    pinball = check_loss(data.y_test - tile.scenario.outcome.quantile(mu), tile.tau[:, None]).mean(1) * data.unit
+    outcome, tau = tile.scenario.outcome, tile.tau[:, None]
+    predicted = np.nan * mu if outcome.columns else outcome.predicted(mu, tau)  # test rows have no events or limits
+    pinball = check_loss(data.y_test - predicted, tau).mean(1) * data.unit
 
     status = np.where(fits.get("r_hat", 0 * mad) > MOST_R_HAT, UNCONVERGED, OK)
     sound = fits["sound"] & (fits.get("message", "") == "")

@@ -13,11 +13,13 @@ from jaxqr.fitting import inputs, intervals
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.plan.build import Plan
 from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.smooths import filling
 from jaxqr.terms import Smooth, Term, margins
 
 POINTS = {1: 200, 2: 40}  # along each side of a curve's or a surface's grid
 FINER, FEWEST_BEYOND = 3, 3  # bins for each of k values, if they then hold so many rows beyond the quantile
 DOUBTFUL, SURE = 1e-2, 1e-5  # chances of a pattern in the residuals, with and without most of the freedom in use
+PERFECT = 1e-6  # residuals, in working units, whose signs are rounding error
 MOST_IN_USE = 0.8  # of a smooth's columns
 
 
@@ -84,6 +86,9 @@ def doubt_sizes(design: Design, dataset: Dataset, settings: Settings, means: Dra
     if (learnt := plans[t].smooths) is None:
         return
     tau, outcome, mu = settings.levels[t], dataset.outcome, dataset.fitted(means)[t]
+    if filling.lumps(dataset.problem).any() or np.abs(dataset.y - mu).max() < PERFECT * dataset.units.size:
+        return
+    y = dataset.y + (0 if dataset.problem.jitter is None else dataset.units.size * dataset.problem.jitter)
     plain = learnt.plain and not dataset.dependence  # otherwise a pattern may have other causes
     for smooth, freedom, columns in zip(among(settings.terms), learnt.freedom, learnt.terms, strict=True):
         fitted, busy = inputs.table(design, smooth), freedom > MOST_IN_USE * columns.values.shape[1]
@@ -93,11 +98,11 @@ def doubt_sizes(design: Design, dataset: Dataset, settings: Settings, means: Dra
             continue
         most = (rows.sum() * min(tau, 1 - tau) / FEWEST_BEYOND) ** (1 / len(sides))
         counts = [max(int(min(FINER * k, most)), 1) for k in smooth.sizes]
-        if _chance(sides, counts, (dataset.y < mu)[rows], freedom) < (DOUBTFUL if busy else SURE * plain):
+        if _chance(sides, counts, (y < mu)[rows], freedom) < (DOUBTFUL if busy else SURE * plain):
             checks.warn(
                 f"k may be too small for {smooth.name}: it uses {freedom:.1f} of its {columns.values.shape[1]} degrees "
-                f"of freedom, and the residuals still follow {' and '.join(smooth.of)}. Try k={2 * max(smooth.sizes)}, "
-                "or give cluster= or serial= if neighbouring rows depend on each other"
+                f"of freedom, and the residuals still follow {' and '.join(smooth.of)}. Try k={2 * max(smooth.sizes)}"
+                f"{' or no monotone' * bool(smooth.monotone)}, or give cluster= or serial= if nearby rows are dependent"
             )
 
 

@@ -26,6 +26,7 @@ class SmoothColumns(Columns):
     values_at_knots: Numeric = None  # of a monotone curve, from its effects, with the sign that makes them increase
     shares: Numeric = None  # of the rows, that each of those values decides
     blocks: tuple[int, ...] = static(default=())
+    local: bool = static(default=False)  # whether each column bends the curve at one knot, in order
 
     def times(self, effects: np.ndarray) -> np.ndarray:
         return np.asarray(effects @ self.values.T) if self.values.ndim == 2 else super().times(effects)
@@ -104,7 +105,7 @@ class Smooth(Term):
         if self.monotone:
             at_knots = DIRECTIONS[self.monotone] * np.hstack([STRAIGHT_SIZE * found[0].line, found[0].bends])
             made = made.replace(values_at_knots=at_knots, shares=found[0].shares)
-        return made.replace(blocks=blocks)
+        return made.replace(blocks=blocks, local=len(found) == 1 and not self.period)
 
     def _margin(self, name: str, size: int, fitted: Table) -> Margin:
         everywhere = fitted[name]

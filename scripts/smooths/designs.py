@@ -59,6 +59,11 @@ DESIGNS = {
         1000, lambda d, u: np.sin(TURN * d.x) + 0.7 * stats.skewnorm.ppf(u, 8 * (d.x - 0.5)), spread="s(x)"
     ),
     "skew that fades": Design(1000, lambda d, u: 3 * d.x**2 + standard_gamma(u, 1 + 15 * d.x**2)),
+    "lognormal": Design(600, lambda d, u: bump(d.x) / 3 + np.exp(0.8 * normal(u))),
+    "exponential, growing": Design(500, lambda d, u: np.cos(TURN * d.x) - (0.4 + d.x) * np.log1p(-u)),
+    "swelling tail": Design(
+        1000, lambda d, u: 2 * d.x + 0.5 * normal(u) + 8 * np.maximum(u - 0.8, 0) * np.sin(TURN * d.x) ** 2
+    ),
     "four smooths": Design(1000, lambda d, u: additive(d) + 2 * normal(u), FOUR, FOUR.replace(")", ", k=20, bs='cr')")),
     "straight line": Design(300, lambda d, u: 1 + 2 * d.x + normal(u)),
     "crash": Design(200, crash, spread="s(x)"),

@@ -15,13 +15,13 @@ from jaxqr.plan.smooths import middle as middles
 from jaxqr.plan.smooths import variances
 from jaxqr.plan.smooths.middle import Middle
 from jaxqr.plan.smooths.rows import Rows
-from jaxqr.plan.smooths.variances import ABSENT, FLAT, TINY, Normal, ridged
+from jaxqr.plan.smooths.variances import ABSENT, FLAT, TINY, Blocks, Normal, ridged
 
-DEPARTURE_TILT, DENSITY_TILT = 0.15, 0.1  # of the prior on each variance: see `variances.learn`
-BLUR = 1.5  # of the loss, in local sds, times the cube root of the degrees of freedom for each row
-QUANTILE_BLUR, BAND = 2.0, 3.0  # in normal scores, over the cube root of the rows: for q, and for the density there
+BLUR = 1.2  # of the loss, in local sds, times the cube root of the degrees of freedom for each row
+QUANTILE_BLUR, BAND = 1.3, 3.0  # in normal scores, over the cube root of the rows: for q, and for the density there
 NODES = ndtri((np.arange(15) + 0.5) / 15)  # of a normal kernel
-LEAST_SD = 1e-3  # of the errors near the quantile, in scales: tied ones have none
+Q_EFFICIENCY, FEW_BEYOND = 0.9, 5.0  # q's variance over a sample quantile's; more by so many over the rows beyond
+LEAST_SD, LEAST_DENSITY = 1e-3, 1e-20  # of the errors near the quantile, in scales: they may be tied, or absent
 PASSES, MOST_ROUNDS = 6, 12  # the rows' densities are updated between passes, and the quantile in each round
 SETTLED, DENSITY_SETTLED = 0.03, 1.0  # squared steps in standard errors: for each degree of freedom, and in all
 TRUST = 1.0  # local sds that a fitted value may move in a round
@@ -47,8 +47,10 @@ def fit(rows: Rows, middle: Middle, tau: float) -> Level:
         spread = middle.scale * middles.relative(rows, sparsity)
         weighed = _Weighed(rows, middle, tau, q, rows.y - X @ centre, spread, change)
         change, departure, kernel = weighed.solve(change, departure)
-        precision, pull = rows.evidence(1 - kernel / (rows.mean(kernel) + TINY), 1.0, rows.even, sparsity)
-        of_sparsity = variances.learn(precision, pull, blocks, of_sparsity and of_sparsity.variances, DENSITY_TILT)
+        precision, pull = rows.evidence(
+            1 - kernel / (rows.mean(kernel) + TINY), np.ones(len(X)), rows.even, sparsity, of_sparsity
+        )
+        of_sparsity = variances.learn(precision, pull, blocks, of_sparsity)
         step = np.append(0, (of_sparsity.mean - sparsity)[1:])
         if step @ precision @ step < DENSITY_SETTLED:
             break
@@ -78,6 +80,7 @@ class _Weighed:
         self.freedom = middle.location.freedom.sum()
         self.sd = _near(rows, (residuals - rows.X @ change) / spread, tau)[1]
         scores, _, self.density = self._scores(change)
+        self.square = float(rows.mean(scores**2))
         weighted = middle.scores * rows.weights
         shares = np.linalg.solve(ridged(weighted @ middle.scores.T), weighted @ scores)
         self.predicted, products = shares @ middle.scores, rows.gram(spread**-2)
@@ -100,19 +103,18 @@ class _Weighed:
     def solve(self, change: np.ndarray, departure: Normal | None) -> tuple[np.ndarray, Normal, np.ndarray]:
         """The change, the departure, and how near each row then lies to the quantile."""
         rows, share, last = self.rows, 1.0, 0 * change
-        blocks = np.append(rows.by_smooth(FLAT), FLAT)
-        blocks[0] = ABSENT if blocks[0] == ABSENT else rows.owners.max() + 1  # q stands in for most of the intercept
+        blocks = np.append(rows.sparing(), FLAT)
+        blocks[0] = ABSENT if blocks[0] == ABSENT else rows.spare_block  # q stands in for most of the intercept
         scores, kernel, _ = self._scores(change)
         for _ in range(MOST_ROUNDS):
             seen = rows.total((scores - self.predicted) / self.spread) + self.H @ change
-            old = departure and departure.variances
-            departure = variances.learn(self.precision, self.trust @ seen, blocks, old, DEPARTURE_TILT)
+            departure = variances.learn(self.precision, self.trust @ seen, Blocks.of(blocks), departure)
             step = self.through_middle @ seen + self.through_departure @ departure.mean - change
             share = share / 2 if step @ self.H @ last < 0 else min(GROWTH * share, LONGEST)
             last = share * step / max(1, share * np.abs(rows.X @ step / self.spread).max() / (TRUST * self.sd))
             change = change + last
             scores, kernel, _ = self._scores(change)
-            if last @ self.H @ last * self.density <= SETTLED * self.freedom * rows.mean(scores**2):
+            if last @ self.H @ last * self.density <= SETTLED * self.freedom * self.square:
                 break
         assert departure is not None
         return change, departure, kernel
@@ -122,15 +124,25 @@ class _Weighed:
         response, smoother = self.through_departure @ departure.covariance, self.middle.smoother
         gain, unseen = self.through_middle + response @ self.trust, response / np.sqrt(departure.variances + TINY)
         smoother = smoother + gain @ self.to_location @ (np.eye(len(smoother)) - smoother)
-        return self.C - gain @ self.S, variances.root(gain @ self.J @ gain.T + unseen @ unseen.T), np.diag(smoother)
+        own = gain @ self.J @ gain.T + unseen @ unseen.T + self._q_variance() * np.outer(self.T[:, -1], self.T[:, -1])
+        own += self.through_departure @ departure.doubt @ self.through_departure.T
+        return self.C - gain @ self.S, variances.root(own), np.diag(smoother)
+
+    def _q_variance(self) -> float:
+        """What the scores' variance leaves out: q comes from a narrower kernel, and its density is only an estimate."""
+        tau, count = self.tau, self.rows.count
+        sharp = tau * (1 - tau) * (Q_EFFICIENCY + FEW_BEYOND / (count * min(tau, 1 - tau)))
+        density = rate.normal_density(ndtri(tau)) / self.sd
+        return float(self.rows.inflation * max(sharp - self.square, 0) / (count * density**2))
 
     def _scores(self, change: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """With each row's kernel weight, and their mean. Blur would move the quantile, so they are centred there."""
         rows, errors = self.rows, (self.residuals - self.rows.X @ change) / self.spread
         width = BLUR * self.sd * (self.freedom / rows.count) ** (1 / 3)
-        at = np.array([[0], [_near(rows, errors, self.tau)[0]]])
+        left_out = errors + self.middle.drawn / self.spread
+        at = np.array([[0], [_near(rows, left_out, self.tau)[0]]])
         slopes, kernels = Continuous().smoothed(errors, at, self.tau, width)
-        return rows.mean(slopes[1]) - slopes[0], kernels[0], float(rows.mean(kernels[1])) + TINY**0.1
+        return rows.mean(slopes[1]) - slopes[0], kernels[0], float(rows.mean(kernels[1])) + LEAST_DENSITY
 
 
 def _near(rows: Rows, errors: np.ndarray, tau: float) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxqr.outcomes import Continuous
 from jaxqr.plan import subset
 from jaxqr.plan.algebra import compare
 from jaxqr.plan.calibrate import Calibrated, too_wide
@@ -17,6 +18,8 @@ from jaxqr.plan.smooths.variances import ABSENT
 from jaxqr.terms.smooth import SmoothColumns
 
 FARTHEST = 1e12  # working units: a wild code counts by its side alone, and its square must not overflow
+MOST_COLUMNS = 2000  # of all the smooths: about a minute's work
+GENTLE = 1e6  # a prior variance, over an estimate's: a ridge that only bridges gaps
 
 
 class Learnt(NamedTuple):
@@ -32,7 +35,7 @@ class Learnt(NamedTuple):
     own: np.ndarray
     freedom: list[float]  # of each smooth
     whole: bool  # whether the law covers all of β. If that has too many elements, the effects do not follow it
-    plain: bool  # whether it is of the responses themselves, and not of filled-in ones
+    plain: bool  # whether it is of the responses themselves, and not of times or counts that were filled in
 
     @property
     def columns(self) -> int:
@@ -109,23 +112,54 @@ def draws(learnt: Sequence[Learnt], beta: np.ndarray, seed: Sequence[int]) -> di
     }
 
 
+def _beside(dataset: Dataset) -> list[SmoothColumns]:
+    """Other terms, which a smooth must not stand in for. The chains then draw their effects afresh."""
+    found = []
+    for term in dataset.terms:
+        if not isinstance(term, SmoothColumns) and (size := term.count * term.values.shape[1]) <= MOST_COLUMNS:
+            found.append(SmoothColumns(term.index, term.times(np.eye(size)).T, None, 1, term.kind, blocks=(0,) * size))
+    return found
+
+
 class _Model:
     """One data set's columns, and what its levels share."""
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, basis, problem = dataset, dataset.basis, dataset.problem
         self.terms = [term for term in dataset.terms if isinstance(term, SmoothColumns)]
+        if (columns := sum(term.values.shape[1] for term in self.terms)) > MOST_COLUMNS:
+            raise ValueError(
+                f"the smooths have {columns:,} columns, and the limit is {MOST_COLUMNS:,}: lower k, or give a column "
+                "with many categories random slopes, as in s(x) + (1 + x | g), and not a curve for each"
+            )
         self.whole, (X, self.matrix, _) = not (basis.defect or too_wide(dataset)), basis.white
         self.offset = 0.0 if problem.offset is None else problem.offset
         y = (problem.y - self.offset + (0 if problem.jitter is None else problem.jitter)).clip(-FARTHEST, FARTHEST)
         if not self.whole and X.shape[1] > 1:
             likely = subset.likely_columns(basis.standard.X, y, problem.weights, basis.intercept) or [0]
             X, self.matrix = basis.standard.X[:, likely], basis.standard.matrix[:, likely]
-        X, owners, blocks = layout(X, basis.intercept, self.terms)
-        self.rows = Rows(X, y, problem.weights, dataset.dependence, owners, blocks)
+        X, owners, blocks, stretches = layout(X, basis.intercept, [*self.terms, *_beside(dataset)])
+        self.rows = Rows(
+            X, y, problem.weights, dataset.dependence, owners, blocks, stretches, lumped := filling.lumps(problem)
+        )
         for number, term in enumerate(self.terms):
             if term.values_at_knots is not None and (blocks[owners == number] == ABSENT).any():
                 raise ValueError(f"{term.name} cannot be monotone beside another term that holds its straight line")
+
+        outcome, y = problem.outcome, problem.y
+        if outcome.convex and type(outcome).smoothed is not Continuous.smoothed:
+            raise ValueError(f"smooths are calibrated for the check loss only: give {type(outcome).__name__} a scale")
+        self.plain = outcome.has_working_likelihood
+        self.floor, self.ceiling = -np.inf, np.inf  # a lump at either end, such as days without rain, is like a limit
+        if self.plain and outcome.convex and lumped.any():
+            self.floor = y.min() if lumped[y.argmin()] else self.floor
+            self.ceiling = y.max() if lumped[y.argmax()] else self.ceiling
+        low, high = (
+            (y <= self.floor) | (outcome.quantile(y - 1) >= y),
+            (y >= self.ceiling) | (outcome.quantile(y + 1) <= y),
+        )
+        if self.plain and (sides := (1 * high - low) * (not outcome.convex or lumped.any())).any():
+            self.rows = filling.beyond_limits(self.rows, sides)
 
     @functools.cached_property
     def middle(self) -> middle.Middle:
@@ -133,16 +167,25 @@ class _Model:
 
     def at(self, tau: float) -> Learnt:
         dataset, units, owners = self.dataset, self.dataset.units, self.rows.owners
-        filled = filling.plain_rows(dataset, self.rows, tau)
-        centre = self.middle if filled is None else middle.fit(filled)
-        found = level.fit(filled or self.rows, centre, tau)
+        rows = self.rows if self.plain else filling.for_level(dataset, self.rows, tau)
+        centre = self.middle if self.plain else middle.fit(rows)
+        # Inside the limits, a level's own evidence is not filled in.
+        found = level.fit(
+            dataclasses.replace(rows, inflation=1.0) if self.plain and rows.inflation > 1 else rows, centre, tau
+        )
+        mu = rows.X @ found.mean + self.offset
+        if (excess := mu.clip(self.floor, self.ceiling) - mu).any():  # the nearest curve that stops at the lump
+            loose = GENTLE * (rows.blocks != ABSENT) / np.diag(variances.ridged(rows.even))
+            found = found._replace(mean=found.mean + variances.given(rows.even, rows.total(excess), loose).mean)
 
         def restored(working: np.ndarray) -> np.ndarray:
             beta = self.matrix @ working[owners == ORDINARY][int(not dataset.basis.intercept) :]
-            return np.asarray(units.size * np.concatenate([beta, working[owners != ORDINARY]]))
+            return np.asarray(
+                units.size * np.concatenate([beta, working[(owners != ORDINARY) & (owners < len(self.terms))]])
+            )
 
         mean, shared, own = map(restored, found[:3])
         mean[0] += units.centre
         parts = found.freedom, abs(2 * tau - 1) * centre.log_scale.freedom  # an outer level bends with the scale too
         freedom = [float(max(part[owners == number].sum() for part in parts)) for number in range(len(self.terms))]
-        return Learnt(self.terms, tau, mean, shared, own, freedom, self.whole, filled is None)
+        return Learnt(self.terms, tau, mean, shared, own, freedom, self.whole, self.plain)

@@ -225,7 +225,7 @@ class RqFit(Fitted):
         coupled = pairing.coupled(dataset, self.levels, self._means, mu, found, blurred=False)
         roots = dataset.basis.white.matrix @ coupled.roots(np.array([one.covariance for one in found]))
         roots *= np.array([[[d.units.size * one.efficiency**0.5]] for one, d in zip(found, datasets, strict=True)])
-        caution = pairing.caution(self._dataset)
+        caution = pairing.caution(self._dataset, pairing.CLASSICAL_CAUTION)
         return Normal(self.levels, self.beta, roots, coupled.factors(), sandwich_errors(*self._calibrated)[1], caution)
 
     def _interval_method(self, se: str | None = None) -> str:

@@ -15,7 +15,8 @@ from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups.draws import across_imputations
 
 # How far the variance of a change across levels is overstated: over the rows near the median, and over the clusters.
-ROW_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 9.5, 4.0, 1.5
+# A posterior's own covariance is noisier than the sandwich, which uses up some of its allowance.
+POSTERIOR_CAUTION, CLASSICAL_CAUTION, CLUSTER_CAUTION, MOST_CAUTION = 6.5, 9.5, 4.0, 1.5
 SHARED_DIRECTIONS = 4  # in which dependence adds most. The others would only add noise
 
 
@@ -79,8 +80,8 @@ def with_dependence(rows: Coupling, dataset: Dataset, means: Draws, slopes: np.n
     return rows._replace(shared=coupling.nearest_correlation(excess))
 
 
-def caution(dataset: Dataset) -> float:
+def caution(dataset: Dataset, allowance: float) -> float:
     """The factor by which the default covariance overstates the variance of a change across levels."""
     near_rows = rate.near_rows(dataset.problem._replace(tau=np.array([0.5]))).item()
     few_clusters = max((CLUSTER_CAUTION / (index.max() + 1) for index in dataset.dependence.clusters), default=0)
-    return float(min(1 + ROW_CAUTION / near_rows + few_clusters, MOST_CAUTION))
+    return float(min(1 + allowance / near_rows + few_clusters, MOST_CAUTION))

@@ -269,7 +269,7 @@ class Fit(Fitted):
         if not self.calibrated:
             return self._sandwich.joint(draws[..., len(self.design.terms) :], self._means)
         estimate = np.hstack([self._means[name] for name in names])
-        return Sampled(self.levels, estimate, draws, pairing.caution(self._dataset))
+        return Sampled(self.levels, estimate, draws, pairing.caution(self._dataset, pairing.POSTERIOR_CAUTION))
 
     def _freedom_of(self, term: Term) -> float:
         if not (isinstance(term, Smooth) and self.calibrated):

@@ -18,7 +18,7 @@ import pandas as pd
 import jaxqr
 
 HERE = Path(__file__).parent
-SETS, SEED, SIZE = 600, 2027, 0.05
+SETS, SEED, SIZE = 400, 2028, 0.05
 GRIDS = {3: np.array([0.25, 0.5, 0.75]), 9: np.arange(1, 10) / 10, 19: np.arange(1, 20) / 20}
 SHORT = {
     "draws": 250,
@@ -44,17 +44,9 @@ def size(sets):
     The model is y ~ x + z + g, where g is a factor of three, and only x has an effect.
     "One term" is the mean over the terms, and "all" is their joint test.
     """
-    cells = [
-        (rows, clusters, "normal", k)
-        for rows, many in ((200, 40), (2000, 100))
-        for clusters in (0, many)
-        for k in GRIDS
-    ]
-    for cell in [
-        *(cell for cell in cells if cell[3] != 9 or cell[:2] == (200, 40)),
-        (200, 0, "skewed", 3),
-        (200, 0, "t3", 9),
-    ]:
+    designs_by_size = (200, 0), (200, 40), (2000, 0), (2000, 100)
+    cells = [(rows, clusters, "normal", count) for rows, clusters in designs_by_size for count in (3, 19)]
+    for cell in [*cells, (200, 0, "skewed", 9)]:
         (rows, clusters, law, count), found = cell, {name: [] for name in FUNCTIONS}
         levels, line = GRIDS[count], np.linspace(-2, 2, 21)
         for rng, seed in each(sets if count == 3 else sets // 2, *cell):

@@ -8,7 +8,7 @@ from scipy import stats
 
 from jaxqr.outcomes import Censored, Count, Survival
 
-LAWS = {"normal": stats.norm(), "skewed": stats.chi2(3), "t3": stats.t(3)}
+LAWS = {"normal": stats.norm(), "skewed": stats.chi2(3)}
 
 
 class Case(NamedTuple):

@@ -4,16 +4,13 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that it lacks
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
-def one_at_a_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def one_at_a_time[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Let only one thread at a time into the functions that work on frames."""
 
     @functools.wraps(function)

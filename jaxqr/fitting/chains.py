@@ -29,13 +29,13 @@ def _slots(model: Model, state: State) -> int:
     return int(np.clip(BUFFER // (values * len(state.sigma)), 2, MOST_SLOTS))
 
 
+@runner.program
 def _advance(model: Model, seed: Seeds, state: State, first: Array, last: Array, thin: Array) -> object:
     room = sweep.blank(model, state, _slots(model, state))
     return sweep.run(model, seed, state, (first, last), lambda i, *rest: sweep.record(i // thin, *rest), room)
 
 
-_init = runner.program(sweep.init, quick=True)
-_gibbs_sweeps, _marginal_sweeps = runner.program(_advance), runner.program(_advance, quick=True)
+_init = runner.program(sweep.init)
 
 
 class Chains:
@@ -59,7 +59,6 @@ class Chains:
         self._inputs = list(zip(_placed([one.model for one in batches]), np.hsplit(seeds, len(batches)), strict=True))
         self._states = [runner.call(_init, *given, one.start) for given, one in zip(self._inputs, batches, strict=True)]
         self._slots = _slots(model, self._states[0])
-        self._advance = _gibbs_sweeps if model.pilot is None else _marginal_sweeps
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
@@ -78,7 +77,7 @@ class Chains:
             slot, first = divmod(done, thin)
             count = int(min(max(self._pace, 1), draws * thin - done, self._slots * thin - first))
             began, given = time.perf_counter(), (*self._inputs[batch], self._states[batch])
-            self._states[batch], found = runner.call(self._advance, *given, first, first + count, thin)
+            self._states[batch], found = runner.call(_advance, *given, first, first + count, thin)
             self._pace = max(self._pace / 2, count * SECONDS / (time.perf_counter() - began))
             for name, values in found.items():
                 if name not in kept:

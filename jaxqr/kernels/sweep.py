@@ -1,7 +1,6 @@
 """One sweep of the sampler, and the one loop over sweeps that fits, `sample` and studies share."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,6 @@ from jaxqr.core.products import inner, times, total
 from jaxqr.kernels import augmented, effects, marginal
 from jaxqr.kernels.model import Model, State
 
-Kept = TypeVar("Kept")
 Variables = dict[str, Array]
 BEFORE_FIRST = np.uint32(2**32 - 1)  # the sweep number whose noise disperses the starts
 
@@ -42,7 +40,7 @@ def sweep(model: Model, seed: Seeds, state: State) -> State:
     return route.sweep(Noise(seed, state.sweep, state.beta.dtype), model, state)
 
 
-def run(
+def run[Kept](
     model: Model,
     seed: Seeds,
     state: State,

@@ -1,7 +1,7 @@
 """What the data alone say about each problem: its pilot, its learning rate and its sandwich."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from jaxqr.plan.problems import Problems
 from jaxqr.plan.sandwich import sandwich
 from jaxqr.priors import Normal
 
-T = TypeVar("T")
 THREADED = 2**16  # values of X, from which NumPy spends most of its time where other threads can run
 SPARE_ROWS, SPARE_SHARE = 5, 0.5  # beyond the columns, and as a share of them, for the full fit to show the noise
 CAUTION = 1.5  # over the spare rows, is added to one rate: σ* is noisy, and a low one makes a prior keep zero slopes
@@ -83,7 +82,7 @@ def _widened(found: Calibrated, dataset: Dataset) -> Calibrated:
     return found._replace(stretch=widen @ found.stretch, covariance=widen @ found.covariance @ widen.T)
 
 
-def in_tiles(function: Callable[[slice], list[T]], datasets: Sequence[Dataset]) -> list[T]:
+def in_tiles[T](function: Callable[[slice], list[T]], datasets: Sequence[Dataset]) -> list[T]:
     """The function's results for each of the `tiles`, joined. A large data set's levels each take a core."""
     if datasets[0].basis.X.size < THREADED or datasets[0] is not datasets[-1]:
         return [one for some in tiles(datasets) for one in function(some)]

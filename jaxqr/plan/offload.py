@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, ParamSpec
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from jaxqr import runner
 from jaxqr.core.axes import Numeric
 
-P = ParamSpec("P")
 LARGE = 2**22  # values of X, from which a product takes longer on the host than its vectors take to travel
 
 _copies: contextvars.ContextVar[Mapping[Hashable, jax.Array] | None] = contextvars.ContextVar("copies", default=None)
@@ -36,7 +35,7 @@ def on_device(X: np.ndarray) -> Iterator[None]:
         _copies.reset(outer)
 
 
-def offloaded(function: Callable[P, Numeric]) -> Callable[P, Numeric]:
+def offloaded[**P](function: Callable[P, Numeric]) -> Callable[P, Numeric]:
     """For a function of X and other arrays that uses only what NumPy and JAX share."""
 
     def on_copy(copy: jax.Array, *others: jax.Array, shape: tuple[int, ...]) -> jax.Array:

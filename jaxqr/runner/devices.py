@@ -8,14 +8,13 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 
 from jaxqr import cards, checks
 from jaxqr.core import forks, target
 
-T = TypeVar("T")
 Device = Any
 GPU_START = 4.0  # seconds by which a job's programs take longer to compile for a GPU
 GPU_STEP = 1e-4  # seconds that a step takes there, however small: it launches dozens of kernels
@@ -75,7 +74,7 @@ def using(devices: tuple[Device, ...]) -> Iterator[None]:
         _chosen.reset(outer)
 
 
-def on_suited_device(cost: Cost, job: Callable[[], T]) -> T:
+def on_suited_device[T](cost: Cost, job: Callable[[], T]) -> T:
     """Run a job where it ends soonest, unless the user has chosen. One that overfills a GPU starts again on the CPU."""
     if devices := _chosen.get() or _asked():
         with using(devices):

@@ -25,7 +25,6 @@ OPTIONS: dict[str, dict[str, Any]] = {
     # With loops and branches inside a CUDA graph, the host need not wait at each turn to learn the way.
     "gpu": {"xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL"},
 }
-QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}  # later ones have no choice
 ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
@@ -42,12 +41,11 @@ class Program:
     """As `jax.jit`, for an outermost program. Keyword arguments are static: they select code.
 
     `one_core` suits tiles, which have a core each: XLA would split their small steps, at twice the cost.
-    `quick` halves the compilation, and suits programs with few lanes: those with many would run at half the speed.
     """
 
-    def __init__(self, function: Callable[..., Any], one_core: bool = False, quick: bool = False) -> None:
+    def __init__(self, function: Callable[..., Any], one_core: bool = False) -> None:
         self.function, self._token = function, object()
-        self._cpu_options = (ONE_CORE if one_core else {}) | (QUICK if quick else {})
+        self._cpu_options = ONE_CORE if one_core else {}
 
     def __call__(self, *arguments: Tree, **settings: object) -> Tree:
         device, (leaves, tree) = target.device(), jax.tree.flatten(arguments)

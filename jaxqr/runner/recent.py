@@ -2,12 +2,9 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Recent(Generic[T]):
+class Recent[T]:
     """The `size` values that were last asked for. Each is made once, however many threads ask for it together."""
 
     def __init__(self, size: int) -> None:

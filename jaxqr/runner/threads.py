@@ -8,14 +8,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxqr.core import target
 from jaxqr.runner import devices
 
-T = TypeVar("T")
 # What a job inherits from those who started it: their signals that they have given up, and their progress bar.
 _abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("abandoned", default=())
 _bar: contextvars.ContextVar[Any] = contextvars.ContextVar("bar", default=None)
@@ -37,7 +36,7 @@ def expect(units: int) -> None:
         bar.total += units
 
 
-def counted(function: Callable[[np.ndarray], T], lanes: np.ndarray) -> T:
+def counted[T](function: Callable[[np.ndarray], T], lanes: np.ndarray) -> T:
     """Apply a function to some lane numbers, and count them as done on the current bar."""
     result = function(lanes)
     if (bar := _bar.get()) is not None:
@@ -46,7 +45,7 @@ def counted(function: Callable[[np.ndarray], T], lanes: np.ndarray) -> T:
     return result
 
 
-def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iterator[tuple[int, T]]:
+def run_all[T](jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iterator[tuple[int, T]]:
     """Run the jobs on every core or device, and yield each index and result as it is ready.
 
     A GPU has many workers too, so that some compile or prepare while the programs of others run.
@@ -76,13 +75,13 @@ def run_all(jobs: Sequence[Callable[[], T]], workers: int | None = None) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
-def each(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def each[T](function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """The function's value for each item, computed on every core or device."""
     results = dict(run_all([functools.partial(function, item) for item in items]))
     return [results[index] for index in range(len(results))]
 
 
-def each_in_numpy(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def each_in_numpy[T](function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """As `each`, for work on the host. The items share out the cores that BLAS would take."""
     if len(items) == 1 or (cores := devices.core_count()) == 1:
         return [function(item) for item in items]

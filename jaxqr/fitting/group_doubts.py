@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxqr.checks import listed, warn
 from jaxqr.fitting import labels
+from jaxqr.grouped import nesting
 from jaxqr.outcomes import Survival
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups import fixed
@@ -24,6 +25,14 @@ def refuse(dataset: Dataset, terms: Sequence[Term]) -> None:
         if isinstance(term, RandomIntercept) and columns.count == len(dataset.y):
             raise ValueError(
                 f"every row has its own label in {labels.title(term)}, so effects cannot be told from errors"
+            )
+        if (
+            isinstance(term, RandomIntercept)
+            and np.ptp(dataset.y)
+            and nesting.parents(columns.index, dataset.y) is not None
+        ):
+            raise ValueError(
+                f"the response is constant within each label of {labels.title(term)}: fit one row for each"
             )
     if defect := fixed.defect(dataset):
         raise ValueError(f"{defect}: remove terms, or use random effects")
@@ -44,7 +53,9 @@ def about_fit(dataset: Dataset, terms: Sequence[Term], pooled: Sequence[Pooled])
                 f"no label in {labels.title(term)} has more rows than its {size} effects, so these {rows:,} rows "
                 "can hardly tell the effects from the errors: only the median is reliable"
             )
-    if slow := [one.tau for one in pooled if one.relative_error > MOST_ERROR]:
+    if pooled and pooled[0].linear.found.is_perfect:
+        warn("the fit within groups is perfect, or nearly: without noise, standard errors mean nothing")
+    elif slow := [one.tau for one in pooled if one.relative_error > MOST_ERROR]:
         warn(
             f"the groups' effects have not converged at tau = {listed(slow)}, so the intervals allow for much "
             "Monte Carlo error. Run them for longer, with thin=4 or more"

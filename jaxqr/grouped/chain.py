@@ -16,13 +16,14 @@ from jaxqr import runner
 from jaxqr.core.axes import Designs, PerProblem, PerRow
 from jaxqr.grouped.mixed import Draw, Mixed
 from jaxqr.grouped.mixture import Mixture
-from jaxqr.grouped.scales import CLIP, Factors, Trend
+from jaxqr.grouped.scales import CLIP, LEAST_BESIDE_EFFECTS, LEAST_SCALE, Factors, Trend
 from jaxqr.grouped.streams import Streams
 from jaxqr.terms.base import Columns
 
 SCORES = np.linspace(-3.6, 3.6, 145)  # the normal scores at which the errors' quantiles are recorded
 # A mixture would take a far group's rows for outliers, so the first sweeps have normal errors, and then Huber's.
 NORMAL_SWEEPS, HUBER_SWEEPS, HUBER = 2, 10, 1.5
+GLANCE = 7  # rows for each one that is read, where a rough figure will do
 WEAK_SD = 20.0  # of a coefficient, over the root mean square of y
 
 
@@ -88,7 +89,9 @@ class Chain:
         if len(self.hidden):
             self._draw_hidden(fitted)
         residuals = self.y - fitted
-        self._draw_scale(residuals)
+        if self.sweeps < 2 * HUBER_SWEEPS or self.sweeps % 2:  # once it has settled, the scale can wait a sweep
+            self._draw_scale(residuals, LEAST_SCALE + LEAST_BESIDE_EFFECTS * effects[:, ::GLANCE].std(1, keepdims=True))
+        self._errors = residuals / self.s
         self.sweeps += 1
         if NORMAL_SWEEPS <= self.sweeps < HUBER_SWEEPS:
             self._precision = HUBER / np.maximum(np.abs(self._errors), HUBER)
@@ -99,7 +102,7 @@ class Chain:
             self._mean -= centre
             self._mixture.means -= centre
 
-    def _draw_scale(self, residuals: PerRow) -> None:
+    def _draw_scale(self, residuals: PerRow, least: PerProblem) -> None:
         errors = residuals / self.s
         for factors in self._factors if self.sweeps > NORMAL_SWEEPS else ():
             old = factors.values
@@ -108,9 +111,8 @@ class Chain:
             errors, self.s = errors / change, self.s * change
             self._trend.values = self._trend.values * factors.recentre(self.rng)
         trend = self._trend.values
-        self._trend.step(self.rng, errors)
+        self._trend.step(self.rng, errors, least)
         self.s = self.s * (self._trend.values / trend)
-        self._errors = residuals / self.s
 
     def _draw_hidden(self, fitted: PerRow) -> None:
         """From each row's normal component, between its bounds. A right tail is mirrored, which keeps its digits."""

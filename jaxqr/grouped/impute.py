@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from scipy.special import ndtri
 from jaxqr import runner
 from jaxqr.grouped.chain import SCORES, Chain, Grouped, State
 from jaxqr.grouped.nesting import Summing
-from jaxqr.grouped.scales import LEAST_SCALE, LOWEST_SHARE
+from jaxqr.grouped.scales import LEAST_BESIDE_EFFECTS, LEAST_SCALE, LOWEST_SHARE
 from jaxqr.grouped.streams import Streams
 from jaxqr.terms.base import Columns
 
@@ -101,9 +100,6 @@ class Imputations:
     sample: Sample
     states: State
 
-    def __len__(self) -> int:
-        return len(self.states.quantiles)
-
     @functools.cached_property
     def noise(self) -> Noise:
         """The posterior mean of the errors' scale and law."""
@@ -113,19 +109,26 @@ class Imputations:
         least = LOWEST_SHARE * np.median(np.abs(sample.columns @ trend)) + LEAST_SCALE
         return Noise(trend, added, list(map(np.exp, logs)), least, self.states.quantiles.mean(0, dtype=float))
 
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the errors are so small beside the effects that the floor under their scale matters."""
+        effects = max(values[-1].std() for values in self.states.location.effects)
+        scale = np.median(self.noise.scales(self.sample.columns, self.sample.terms))
+        return bool(scale * self.noise.quantiles.std() < 3 * LEAST_BESIDE_EFFECTS * effects)
+
     def at(self, tau: float | None) -> Level:
         """The τ quantile, or without τ the centre. Effects have a mean of zero, as nearly as that is known."""
         sample, states = self.sample, self.states
         q = 0 * states.quantiles[:, :1] if tau is None else _interpolated(states.quantiles, ndtri(tau))
-        factors = {k: np.exp(logs) for k, logs in zip(sample.scaled, states.log_factors, strict=True)}
-        means = {}
-        for k, logs in zip(sample.scaled, states.log_factors, strict=True):  # the population's, not these labels'
-            means[k] = factors[k].mean(1, keepdims=True) * np.exp(logs.mean() - logs.mean(1, keepdims=True))
-        trend, added = self._trend(states.trend * q * math.prod(means.values()))
+        mean, departures = self._factors
+        trend, added = self._trend(states.trend * q * mean)
         coefficients, effects = states.location.coefficients + trend, list(states.location.effects)
         for k, label_means in sample.label_means.items():
-            effects[k], own = effects[k].copy(), added.get(k, 0)
-            effects[k][:, 0] += own + (trend @ label_means.T + own) * (factors[k] / means[k] - 1)
+            effects[k], own = effects[k].copy(), trend @ label_means.T
+            if k in added:
+                effects[k][:, 0] += added[k]
+                own += added[k]
+            effects[k][:, 0] += np.multiply(own, departures[k], out=own)
         for k in sample.related:
             values = effects[k][:, 0]
             scores = np.random.default_rng([*sample.seed, k]).permutation(ndtri((np.arange(len(q)) + 0.5) / len(q)))
@@ -142,6 +145,18 @@ class Imputations:
         found[:, hidden] += self.states.hidden[some] - y[hidden]
         found -= effects_on_rows(sample.terms, [values[some] for values in level.effects])
         return np.asarray(found)
+
+    @functools.cached_property
+    def _factors(self) -> tuple[np.ndarray | float, dict[int, np.ndarray]]:
+        """The population's mean of a row's factors, and how far each label's departs from its term's, as a share."""
+        product, departures = 1.0, {}
+        for k, logs in zip(self.sample.scaled, self.states.log_factors, strict=True):
+            departures[k] = factors = np.exp(logs)
+            mean = factors.mean(1, keepdims=True) * np.exp(logs.mean() - logs.mean(1, keepdims=True))
+            factors /= mean
+            factors -= 1
+            product = product * mean
+        return product, departures
 
     def _trend(self, values: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """γ along the last axis, as coefficients of the `columns` and as what each fixed label adds."""

@@ -14,13 +14,13 @@ from jaxqr.core.axes import Designs, PerColumn, PerRow, Squares
 from jaxqr.grouped.streams import Streams
 from jaxqr.terms.base import Columns
 
-RIDGE = 1e-9  # of a coefficient's information. It decides only what fixed effects, or other columns, can stand in for
-FLAT = 1e-12  # of a label's mean information: the precision of a fixed effect
+RIDGE = 1e-12  # of a coefficient's information. It holds one near its last value where rounding errors would decide it
+FLAT = 1e-14  # of a label's mean information: the precision of a fixed effect
 
 
 def parents(inner: np.ndarray, outer: np.ndarray) -> np.ndarray | None:
     """The outer label of each inner one, if the rows' labels are nested."""
-    found = np.zeros(inner.max() + 1, int)
+    found = np.zeros(inner.max() + 1, outer.dtype)
     found[inner] = outer
     return found if (found[inner] == outer).all() else None
 
@@ -84,6 +84,7 @@ class Family:
             values, summing = np.ascontiguousarray(term.values[..., j]), Summing(term.index, term.count, lanes)
             self._columns.append(_Column(k, j, values, summing, self.of_labels[k], outward))
         self._table = np.concatenate([*(term.values for term in terms), X, np.zeros((lanes, rows, 1))], -1)
+        self._last = np.zeros((lanes, X.shape[-1]))
         self._dense = np.ascontiguousarray(self._table[..., len(places) :].mT)
 
     def draw(
@@ -95,7 +96,7 @@ class Family:
         """
         self._table[..., -1] = self._dense[:, -1] = y
         count, gram = len(self._columns), (self._dense * (o * self.importance)[:, None]) @ self._dense.mT
-        prior = prior + RIDGE * np.diagonal(gram, 0, 1, 2)[:, :-1]
+        ridge = RIDGE * np.diagonal(gram, 0, 1, 2)[:, :-1]
         sums = [one.summing(self._table, o * one.values)[:, k:] for k, one in enumerate(self._columns)]
         for one, own in zip(self._columns, sums, strict=True):
             if (precision := precisions[one.term]) is None:
@@ -113,7 +114,8 @@ class Family:
                 sums[k + step + 1] -= change if link is None else link[1](change.mT)
             gram -= (own[:, count - k :] * one.importance[:, None]) @ ratio[:, count - k - 1 :].mT
 
-        beta = normal_draw(rng, gram[:, :-1, :-1], prior, gram[:, :-1, -1:])[:, None]
+        beta = normal_draw(rng, gram[:, :-1, :-1], prior + ridge, gram[:, :-1, -1:] + (ridge * self._last)[..., None])
+        self._last, beta = beta, beta[:, None]
 
         effects: list[np.ndarray] = []
         for one, own, ratio in zip(self._columns[::-1], sums[::-1], ratios[::-1], strict=True):

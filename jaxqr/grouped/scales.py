@@ -6,18 +6,19 @@ import numpy as np
 
 from jaxqr.core.axes import Designs, PerColumn, PerProblem, PerRow
 from jaxqr.grouped.mixed import shared_precision
-from jaxqr.grouped.nesting import RIDGE, normal_draw
+from jaxqr.grouped.nesting import normal_draw
 from jaxqr.grouped.streams import GRAIN, Streams
 from jaxqr.terms.base import Columns
 
 CLIP, MEAN_SIZE = 2.5, 0.794  # for errors' sizes, and their mean after it, if they are standard normal
 LEAST_NOISE = 0.3  # of a size's squared mean, as its variance: uniform errors have a third
 LOWEST_SHARE = 0.2  # of the typical scale, for a row
-LEAST_SCALE = 1e-9  # in working units, for data without noise
+LEAST_SCALE, LEAST_BESIDE_EFFECTS = 1e-10, 1e-6  # for data without noise: in working units, and in the effects' sds
 UNEVEN, UNEVEN_CURVES = 0.7, 0.2  # prior sds of the scale's variation over x and along a curve, over its mean
 UNEVEN_LABELS = 0.1  # the scale of the half-Cauchy prior on the sd of the factors' logarithms
 LOG_FACTORS = -2.3, 20.0  # a group of equal responses would have a factor of zero
 LOGISTIC_SCALE, WALK = 0.6, 2.0  # of the two proposals, in conditional sds
+TREND_RIDGE = 1e-9  # of a coefficient's information, for columns that repeat each other
 TINY = 1e-200
 
 
@@ -31,7 +32,7 @@ class Trend:
         self._prior *= np.arange(X.shape[-1]) != constant
         self.coefficients, self.values = np.zeros((len(X), X.shape[-1])), start * np.ones_like(weights)
 
-    def step(self, rng: Streams, errors: PerRow) -> None:
+    def step(self, rng: Streams, errors: PerRow, least: PerProblem) -> None:
         """`errors` are the residuals over their present scales."""
         sizes, inverse = np.minimum(np.abs(errors), CLIP), 1 / self.values
         mean, first, second, harmonic = (
@@ -42,11 +43,11 @@ class Trend:
             prior[:, block] = precision
         rows = self._X * (inverse * self._present)[:, None]
         gram, pull = rows @ rows.mT / noise[..., None], rows @ sizes[..., None] / (MEAN_SIZE * noise[..., None])
-        self.coefficients = normal_draw(rng, gram, prior + RIDGE * np.diagonal(gram, 0, 1, 2), pull)
+        self.coefficients = normal_draw(rng, gram, prior + TREND_RIDGE * np.diagonal(gram, 0, 1, 2), pull)
         for k, block in enumerate(self._blocks):
             old = self._block_precisions[k]
             self._block_precisions[k] = shared_precision(rng, self.coefficients[:, block], UNEVEN_CURVES * mean, old)
-        self.values = np.maximum((self.coefficients[:, None] @ self._X)[:, 0], LOWEST_SHARE / harmonic + LEAST_SCALE)
+        self.values = np.maximum((self.coefficients[:, None] @ self._X)[:, 0], LOWEST_SHARE / harmonic + least)
 
 
 class Factors:

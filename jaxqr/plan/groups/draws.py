@@ -1,5 +1,6 @@
 """Draws for a model whose groups were imputed: of β if no prior calls for a chain, and of the effects to go with it."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from jaxqr.core.axes import Draws, aligned
 from jaxqr.grouped.impute import Level
-from jaxqr.plan.groups.pool import Pooled, curve_noise
+from jaxqr.plan.groups.pool import BLOCK, Pooled, curve_noise
 
-MOST_VALUES, FEWEST_DRAWS = 2**25, 200  # the effects are kept at every draw, unless they would be more than this
+MOST_VALUES, FEWER_DRAWS = 2**25, 240  # effects are kept at every draw, or at these few if they would be more values
 
 
 def of_beta(pooled: Pooled, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -31,27 +32,34 @@ def completed(draws: Draws, pooled: Sequence[Pooled]) -> Draws:
     (chains, length, levels, _), found = draws["beta"].shape, dict(draws)
     count = len(pooled[0].fits)
     width = levels * sum(part[..., 0].size for part in pooled[0].linear.responses)
-    kept = min(length, -(-max(MOST_VALUES // width, FEWEST_DRAWS) // chains))
+    kept = length if chains * length * width <= MOST_VALUES else min(length, -(-FEWER_DRAWS // chains))
     taken = np.resize(np.random.default_rng(0).permutation(count), (chains, length))
     some = np.resize(taken, (chains, kept))
+    # The effects' mean is to be that of all the imputations and all the draws, although only some may be here.
+    shares = 1 / count - np.bincount(some.ravel(), minlength=count) / some.size
+
+    def room(name: str, draws: int, *shape: int) -> np.ndarray:
+        return found.setdefault(name, np.empty((chains, draws, levels, *shape)))
+
     for t, one in enumerate(pooled):
         imputations, (origin, size), basis = one.linear.found, one.grouped.units, one.grouped.basis
         level = imputations.at(one.tau)
         theta = (draws["beta"][:, :, t] - origin * (np.arange(len(basis.terms)) == 0)) @ basis.white.inverse.T / size
+        gaps = one.fits[some] - aligned({"all": theta, "kept": some})["all"]
+        gaps += one.fits.mean(0) - theta.mean((0, 1)) - gaps.mean((0, 1))
         for k, term in enumerate(imputations.sample.terms):
-            effects = size * level.effects[k].mT.reshape(count, -1)
-            response = size * one.linear.responses[k].reshape(-1, theta.shape[-1])
-            gaps = (one.fits[some] - aligned({"all": theta, "kept": some})["all"]).reshape(some.size, -1)
-            # The mean is that of all the imputations and all the draws, although only some may be here.
-            gaps += one.fits.mean(0) - theta.mean((0, 1)) - gaps.mean(0)
-            effects += (1 / count - np.bincount(some.ravel(), minlength=count) / some.size) @ effects
-            values = gaps @ response.T
-            values += effects[some.ravel()]
-            own = {"effect": values.reshape(*some.shape, -1)}
-            own |= {name: size * values[taken] for name, values in _spreads(one, level, k).items()}
-            for name, values in own.items():
-                shape = (*values.shape[:2], levels, *values.shape[2:])
-                found.setdefault(f"{term.name}_{name}", np.empty(shape))[:, :, t] = values
+            own = room(f"{term.name}_effect", kept, level.effects[k][0].size)[:, :, t]
+            effects, response = (
+                level.effects[k].mT.reshape(count, -1),
+                one.linear.responses[k].reshape(-1, gaps.shape[-1]),
+            )
+            effects = size * (effects + shares @ effects)
+            block = BLOCK // own.shape[-1] + 1
+            for chain, draw in itertools.product(range(chains), range(0, kept, block)):
+                part = chain, slice(draw, draw + block)
+                np.add(effects[some[part]], size * gaps[part] @ response.T, out=own[part])
+            for name, values in _spreads(one, level, k).items():
+                room(f"{term.name}_{name}", length, *values.shape[1:])[:, :, t] = size * values[taken]
         if curves := one.plain.terms:
             noise = size * curve_noise(one, level)[:, -sum(term.values.shape[1] for term in curves) :]
             parts = np.split(noise, np.cumsum([term.values.shape[1] for term in curves[:-1]], dtype=int), 1)

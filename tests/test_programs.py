@@ -15,6 +15,7 @@ from jaxqr.core.products import total
 from jaxqr.core.pytree import Pytree
 from jaxqr.plan import padding
 from jaxqr.runner import programs, store
+from jaxqr.studies.tiles import Worker
 
 
 @pytest.fixture
@@ -133,3 +134,11 @@ def test_a_padded_model_has_its_own_posterior(monkeypatch):
     assert agree(padded.summary(), plain.summary()) and not padded.coef.equals(plain.coef)
     for name in "beta", "sigma":
         np.testing.assert_allclose(*(fit.posterior[name].std(("chain", "draw")) for fit in (padded, plain)), rtol=0.06)
+
+
+def test_scenarios_that_differ_in_values_compile_once(traces):
+    design = {"n": 12, "beta": {"a": [1, 0], "b": [3, 2]}, "correlation": [0.2, 0.7]}
+    worker = Worker(jaxqr.Study(design=design, errors={"e": {"dist": "Normal"}}, methods=["qr"]))
+    traces.clear()
+    truths = [worker.tile(scenario, np.arange(2)).data.beta[0].tolist() for scenario in range(4)]
+    assert truths == [[1, 0], [1, 0], [3, 2], [3, 2]] and len(traces) == 1

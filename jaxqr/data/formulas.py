@@ -71,7 +71,10 @@ def terms_in(text: str) -> list[GroupEffects | Smooth]:
     if parsed.terms or parsed.offsets or any(len(term) > 1 or term[0].kind != "column" for term in terms):
         raise ValueError(f"terms must be smooths or group terms of columns, such as 's(x1) + fe(group)', not {text!r}")
     groups = special.group_terms(parsed.groupings, [[term[0].name for term in some] for some in slopes], True)
-    return [*groups, *(smooth.term(smooth.by and smooth.by.name, binder.constant) for smooth in parsed.smooths)]
+    return [
+        *groups,
+        *(smooth.term(smooth.by.name if smooth.by else None, binder.constant) for smooth in parsed.smooths),
+    ]
 
 
 def columns_in(formula: str) -> dict[str, bool]:

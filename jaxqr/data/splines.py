@@ -69,10 +69,11 @@ def ns(
         lower, upper = x.min() if lower_bound is None else lower_bound, x.max() if upper_bound is None else upper_bound
         if knots is None:
             shares = np.linspace(0, 1, checks.count("df", 1 if df is None else _size("df", df)) + 1)[1:-1]
-            knots = np.quantile(x[(lower <= x) & (x <= upper)], shares)
-        if not lower < upper or not all(lower < knot < upper for knot in np.ravel(knots)):
+            knots = np.quantile(x[(lower <= x) & (x <= upper)], shares).tolist()
+        inner = np.sort(np.asarray(knots, float).ravel())
+        if not lower < upper or not all(lower < knot < upper for knot in inner):
             raise ValueError(f"its knots must lie strictly between {lower:g} and {upper:g}: lower df, or give knots")
-        padded = np.r_[[lower] * 4, np.sort(np.ravel(knots)), [upper] * 4]
+        padded = np.array([*[lower] * 4, *inner, *[upper] * 4])
         without_first = np.eye(len(padded) - 4)[:, 1:]  # the intercept stands in for the first
         curvature = BSpline(padded, without_first, 3)([lower, upper], 2)
         straight_ends = np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]

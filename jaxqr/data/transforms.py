@@ -40,7 +40,7 @@ def diff(values: ArrayLike, offset: int = 1) -> pd.Series:
     return pd.Series(values).astype(float).diff(offset)
 
 
-def log(values: ArrayLike, base: float | None = None) -> np.ndarray:
+def log(values: np.ndarray | pd.Series, base: float | None = None) -> np.ndarray:
     """As in R. NumPy's would take a second argument for the place to write to."""
     return np.log(values) if base is None else np.log(values) / np.log(base)
 

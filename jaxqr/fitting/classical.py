@@ -247,7 +247,7 @@ class RqFit(Fitted):
         found = [
             errors.sandwich(X, _weights(design), *pair, matrix) for pair in zip(densities, self.levels, strict=True)
         ]
-        return None if np.isnan(found).any() else np.array(found)
+        return None if np.isnan(np.array(found)).any() else np.array(found)
 
     def _bootstrap(self, replicates: int, tame: bool) -> np.ndarray:
         """(replicates, levels, terms). The levels share their resamples."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtr
 
-from jaxqr.core.axes import Draws
+from jaxqr.core.axes import Draws, Numeric
 from jaxqr.fitting import pairing
 from jaxqr.inference import calibration, coupling
 from jaxqr.inference.calibration import Calibration
@@ -131,6 +131,6 @@ def _widest(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.asarray(versus.matrix(np.maximum(versus.ratios, 1)))
 
 
-def _widened(raw: Interval, se: np.ndarray, freedom: np.ndarray | float, level: float) -> Interval:
+def _widened(raw: Interval, se: Numeric, freedom: np.ndarray | float, level: float) -> Interval:
     student = calibration.interval(raw.estimate, se, freedom, level)
     return Interval(raw.estimate, se, *calibration.hull(np.array(raw[2:]), student))

@@ -33,13 +33,13 @@ def table(fit: Surface, terms: Any, null: str) -> pd.DataFrame:
 
 def _curve_rows(fit: Surface) -> dict[str, np.ndarray]:
     """The directions in which each curve's fitted values vary most: in the others it is shrunk, and says nothing."""
-    found, first, roots = {}, len(fit.design.terms), fit._joint.own_roots if fit._curves else None
+    found, first = {}, len(fit.design.terms)
     columns = {term.name: term for term in fit._dataset.terms}
     for term in fit._curves:
         values = columns[term.name].dense()
         to_values = np.zeros((min(values.shape), fit._joint.estimate.shape[1]))
         to_values[:, first : first + values.shape[1]] = np.linalg.qr(values, mode="r")
-        axes = np.linalg.svd(np.hstack(to_values @ roots), full_matrices=False)[0]
+        axes = np.linalg.svd(np.hstack(to_values @ fit._joint.own_roots), full_matrices=False)[0]
         rank = int(np.clip(np.round(fit._freedom_of(term)), 1, len(axes)))
         found[term.name], first = axes[:, :rank].T @ to_values, first + values.shape[1]
     return found

@@ -77,7 +77,7 @@ def save(path: str | Path, stored: Stored) -> None:
         arrays[f"column_{number}"] = "row", (column.cat.codes if labelled else column).to_numpy(), {"long_name": name}
     ordered = [name for name, column in frame.items() if column.dtype == "category" and column.cat.ordered]
     header |= {"columns": columns, "ordered": ordered, "thin": thin, "settings": vars(settings)}
-    header["chosen"] = chosen and [level._asdict() for level in chosen]
+    header["chosen"] = [level._asdict() for level in chosen] if chosen else chosen
     posterior, axes = dataset(design, settings, draws), ("chain", "kept", "tau")
     thinned = {name: ((*axes, f"{name}s"), values) for name, values in draws.items() if name not in posterior}
     parts = {

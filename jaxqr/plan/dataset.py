@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxqr.classical.wild import median
 from jaxqr.core.axes import Numeric
 from jaxqr.data.basis import Basis
 from jaxqr.outcomes import Continuous
@@ -28,7 +29,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, y: np.ndarray, intercept: bool) -> "Units":
         """The median, if an intercept can absorb it, and a spread that wild values and ties leave alone."""
-        centre = float(np.median(y)) if intercept else 0.0
+        centre = median(y).item() if intercept else 0.0
         return cls(centre, TYPICAL_TO_SIZE * typical_size(y - centre, 1.0).item() or abs(centre) or 1.0)
 
     def into(self, y: np.ndarray) -> np.ndarray:

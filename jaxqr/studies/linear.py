@@ -100,6 +100,7 @@ class Linear(Strict):
         """One for each point of the grid."""
         outcome = Censored(**self.censored.model_dump()) if self.censored else Binary() if self.binary else Continuous()
         result, intercept, groups = [], self.intercept is not None, self.groups.count if self.groups else None
+        of_size = functools.cache(lambda n, p: functools.partial(self._generate, n, p, list(laws.values()), outcome))
         for n, (name, values), size, rho in itertools.product(
             self.n, self.beta.items(), self.p or [0], self.correlation
         ):
@@ -108,7 +109,8 @@ class Linear(Strict):
                 self._check_truth(f"errors.{label}", law, p)
             labels = {"n": n, "p": p} | ({"beta": name} if name else {}) | ({} if self.matrix else {"correlation": rho})
             terms = ["Intercept"] * intercept + [f"x{j + 1}" for j in range(p)]
-            generate = functools.partial(self._generate, n, p, values, self._root(p, rho), list(laws.values()), outcome)
+            beta = np.pad(np.array(values, float), (0, p - len(values)))
+            generate = jax.tree_util.Partial(of_size(n, p), beta, self._root(p, rho))  # values, which compile nothing
             clusters = n // self.clusters.size if self.clusters else None
             result.append(Scenario(labels, terms, n, generate, intercept, outcome, groups, clusters=clusters))
         return result
@@ -160,14 +162,14 @@ class Linear(Strict):
         self,
         n: int,
         p: int,
-        values: list[float],
-        root: np.ndarray | None,
         laws: list[Law],
         outcome: Continuous,
+        beta: Array,
+        root: Array | None,
         *lane: Array,
     ) -> Data:
         key, _, number, quantile = lane
-        keys, rows, beta = jax.random.split(key, 3), n + self.test, padded(values, p)
+        keys, rows = jax.random.split(key, 3), n + self.test
         X = jax.random.normal(keys[0], (rows, p))
         X = X if root is None else X @ root.T
         if self._uniform(p).any():
@@ -195,7 +197,7 @@ class Linear(Strict):
             effects = self.groups.sd * jax.random.normal(keys[2], (self.groups.count,))
             y += effects[np.arange(rows) % self.groups.count]
         if self.groups and (sds := self.groups.slopes):
-            effects = np.array(sds) * jax.random.normal(jax.random.fold_in(keys[2], 1), (self.groups.count, len(sds)))
+            effects = jnp.array(sds) * jax.random.normal(jax.random.fold_in(keys[2], 1), (self.groups.count, len(sds)))
             y += (X[:, : len(sds)] * effects[np.arange(rows) % self.groups.count]).sum(1)
         if self.intercept is not None:
             X, y = jnp.column_stack([jnp.ones(rows), X]), y + self.intercept

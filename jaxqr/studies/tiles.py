@@ -4,7 +4,6 @@ Lane k of a scenario is replication k // cells of cell k % cells. A data set dep
 seed, the scenario, the error law's name and the replication, so all methods see the same data.
 """
 
-import functools
 import zlib
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxqr import runner
 from jaxqr.core.axes import Numeric
@@ -38,7 +38,7 @@ class Worker:
 
     def __init__(self, study: Study, processes: Processes | None = None) -> None:
         self.study, self.processes, levels = study, processes or InThisProcess(), np.array(study.tau)
-        self._generators = [runner.program(jax.vmap(functools.partial(_draw, study.seed, s))) for s in study.scenarios]
+        self._draw = runner.program(jax.vmap(_draw, (None, None, None, 0, 0, 0, 0, 0)))
         quantiles = runner.program(lambda tau: jnp.concatenate([law.quantile(tau) for law in study.errors.values()]))
         self._quantiles = runner.call(quantiles, levels) if study.errors else 0 * levels
         self._widths = [width(study, scenario) for scenario in study.scenarios]  # that suit this device
@@ -64,8 +64,9 @@ class Worker:
             np.array(study.tau)[cell % len(study.tau)],
         )
         lane = replication, names, tau, cell // len(study.tau), self._quantiles[cell]
-        data, seed = runner.call(self._generators[scenario], *lane)
-        from_seeds = study.scenarios[scenario].from_seeds
+        generate, from_seeds = study.scenarios[scenario].generate, study.scenarios[scenario].from_seeds
+        generate = generate if isinstance(generate, Partial) else Partial(generate)
+        data, seed = runner.call(self._draw, study.seed, _number(study.scenarios[scenario].name), generate, *lane)
         data, messages = from_seeds(data, tau, self.processes) if from_seeds else (data, "")
         return data, tau, seed, messages
 
@@ -141,13 +142,13 @@ def _number(name: str) -> int:
 
 
 def _draw(
-    seed: int, scenario: Scenario, replication: Array, error: Array, tau: Array, *law: Array
+    seed: Array, scenario: Array, generate: Partial, replication: Array, error: Array, tau: Array, *law: Array
 ) -> tuple[Data, Array]:
     key = jax.random.key(seed, impl="threefry2x32")
-    for part in _number(scenario.name), error, replication:
+    for part in scenario, error, replication:
         key = jax.random.fold_in(key, part)
     key, chain = jax.random.split(key)
-    return scenario.generate(key, tau, *law), jax.random.key_data(jax.random.fold_in(chain, (tau * 1e9).astype(int)))
+    return generate(key, tau, *law), jax.random.key_data(jax.random.fold_in(chain, (tau * 1e9).astype(int)))
 
 
 def scored(tile: Tile, fits: Fits) -> Record:

@@ -28,9 +28,18 @@ def split_r_hat(draws: np.ndarray) -> np.ndarray:
     return _r_hat(np.moveaxis(draws[:, : 2 * half].reshape(-1, half, *draws.shape[2:]), (0, 1), (-2, -1)))
 
 
-def _diagnose(x: np.ndarray) -> np.ndarray:
+def effective_size(draws: np.ndarray) -> np.ndarray:
+    """The ESS of each variable's mean, for draws of shape (chain, draw, variable)."""
+    return _ess(_halves(np.moveaxis(draws, -1, 0)))
+
+
+def _halves(x: np.ndarray) -> np.ndarray:
     half = x.shape[-1] // 2
-    split = np.ascontiguousarray(np.concatenate([x[..., :half], x[..., -half:]], axis=1))
+    return np.ascontiguousarray(np.concatenate([x[..., :half], x[..., -half:]], axis=1))
+
+
+def _diagnose(x: np.ndarray) -> np.ndarray:
+    split = _halves(x)
     ranks, ordered = _normal_scores(split)
     median = ordered[:, ordered.shape[1] // 2 + np.array([-1, 0])].mean(1)
     if x.shape[-1] % 2:  # the halves lack each chain's middle draw, which the quantiles and the spread count

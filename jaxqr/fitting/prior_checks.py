@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxqr import checks
 from jaxqr.core.axes import Draws
-from jaxqr.fitting import comparison
+from jaxqr.fitting import loo
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.plan import coordinates
 from jaxqr.plan.dataset import Dataset
@@ -148,7 +148,7 @@ def tree(prior: LevelPrior, posterior: "xarray.Dataset") -> "xarray.DataTree":
     checks.memory(LIKELIHOOD_COPIES * rows * count, what)
     densities, effects = prior.log_densities(), [f"{term.name}_effect" for term in prior.sampled_terms]
     rate = prior.recorded and prior.recorded.rate
-    pointwise = comparison.log_likelihood(dataset, tau, dataset.fitted(draws), rate or draws["sigma"][..., None])
+    pointwise = loo.log_likelihood(dataset, tau, dataset.fitted(draws), rate or draws["sigma"][..., None])
     fixed, samples = [] if "sigma" in densities else ["sigma"], {axis: posterior[axis] for axis in axes}
     groups = {
         "/": xarray.Dataset(attrs={"tau": tau}),

@@ -195,11 +195,11 @@ class Fit(Fitted):
         return table.assign(ess_tail=np.concatenate([values.to_numpy().ravel() for values in tails.values()]).round())
 
     def loo(self) -> pd.DataFrame:
-        """The leave-one-out log density at each level, by ArviZ's Pareto-smoothed importance sampling."""
+        """The leave-one-out log density at each level, by Pareto-smoothed importance sampling."""
         return comparison.totals(self._pointwise("loo"), "loo")
 
     def kfold(self, folds: int = 10) -> pd.DataFrame:
-        """The held-out pinball loss at each level. All folds run as one batch."""
+        """The held-out pinball loss at each level. Each fold is left out of one refit."""
         return comparison.totals(self._pointwise("kfold", folds), "kfold")
 
     def plot_smooths(self, terms: Any = None, level: float = 0.95, simultaneous: bool = False) -> "Figure":

@@ -62,10 +62,20 @@ class Dataset:
         """The response less the offset."""
         return self.y if self.offset is None else self.y - self.offset
 
-    def fitted(self, means: Mapping[str, np.ndarray]) -> np.ndarray:
+    def fitted(self, means: Mapping[str, np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """μ, along the last axis, from values of "beta" and of the terms' effects."""
-        mu = means["beta"] @ self.basis.X.T + (0 if self.offset is None else self.offset)
-        return sum((term.times(means[f"{term.name}_effect"]) for term in self.terms), mu)
+        mu = means["beta"] @ self.basis.X[rows].T
+        if self.offset is not None:
+            mu += self.offset[rows]
+        for term in self.terms:
+            mu += term.replace(index=term.index[rows], values=term.values[rows]).times(means[f"{term.name}_effect"])
+        return np.asarray(mu)
+
+    def reweighted(self, weights: np.ndarray) -> "Dataset":
+        """With other weights. What does not depend on them is shared."""
+        other = dataclasses.replace(self, weights=weights)
+        vars(other).update(units=self.units, problem=self.problem._replace(weights=weights))
+        return other
 
     @functools.cached_property
     def units(self) -> Units:

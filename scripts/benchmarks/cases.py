@@ -73,6 +73,9 @@ def all_cases():
     for work in "predict", "summary", "sklearn", "command":
         yield from (Case("doors", work, "jaxqr", n, p) for n, p in ((200, 2), (100_000, 20)))
 
+    for n, p in (200, 4), (5000, 20), (1_000_000, 10):
+        yield from (Case("comparing", work, "jaxqr", n, p) for work in ("fit", "loo", "kfold"))
+
     for model in "lasso", "adaptive_lasso", "elastic_net", "horseshoe", "censored", "binary", "groups":
         yield from (Case("models", "fit", tool, 500, 10, model=model) for tool in ("jaxqr", "NUTS"))
     yield from (Case("models", "fit", tool, 500, 10, model="spike_and_slab") for tool in ("jaxqr", "SSVSquantreg"))

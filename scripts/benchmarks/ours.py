@@ -93,6 +93,14 @@ def summary(case):
     return cold_and_warm(jaxqr.fit("y ~ .", frame(case)).summary)[0]
 
 
+def loo(case):
+    return cold_and_warm(jaxqr.fit("y ~ .", frame(case)).loo)[0]
+
+
+def kfold(case):
+    return cold_and_warm(jaxqr.fit("y ~ .", frame(case)).kfold)[0]
+
+
 def sklearn(case):
     from jaxqr.sklearn import BayesianQuantileRegressor
 

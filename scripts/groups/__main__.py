@@ -16,8 +16,16 @@ import pandas as pd
 from scipy import stats
 
 import jaxqr
+from jaxqr.data.design import build
+from jaxqr.fitting import inputs
+from jaxqr.outcomes import Continuous
+from jaxqr.plan.groups.draws import of_beta
+from jaxqr.plan.groups.pool import pool
 
 SETS, SEED, LEVELS = 200, 2027, np.array([0.1, 0.5, 0.9])
+BATCH, DRAWS = 50, 4000  # data sets at once, and draws of each estimate
+SETS_A_PREDICTION = 14  # a share of rows needs fewer data sets than a share of intervals does
+FRESH = 5  # rows for each one that is fitted
 LAWS = {"normal": stats.norm(), "skewed": stats.gamma(2, loc=-(2**0.5), scale=0.5**0.5)}
 GROUPS = {2: 150, 4: 80, 10: 40, 50: 20}  # for each size
 SPREAD = 0.2  # the errors' scale is 1 + SPREAD·x, so the slope differs between levels
@@ -44,9 +52,9 @@ class Design(NamedTuple):
         return LEVELS[1:2] if self.model == "slopes left out" else LEVELS
 
     def draw(self, rng):
-        """Rows to fit, and as many fresh ones. x varies within groups, and w between them unless effects are fixed."""
+        """Rows to fit, and fresh ones. x varies within groups, and w between them unless effects are fixed."""
         count = GROUPS[self.size]
-        g, t = np.divmod(np.tile(np.arange(count * self.size), 2), self.size)
+        g, t = np.divmod(np.tile(np.arange(count * self.size), 1 + FRESH), self.size)
         (u, v, w), x = rng.normal(size=(3, count))[:, g], rng.uniform(-1.5, 1.5, len(g))
         if "fixed" in self.model:
             x, w = x + u.clip(-2, 2) / 2, w + rng.normal(size=len(g))
@@ -55,7 +63,7 @@ class Design(NamedTuple):
         slope = (0.3 * u + 0.5 * v) * ("slopes" in self.model)
         y = 1 + u + (1 + slope) * x - w + (1 + SPREAD * x) * LAWS[self.law].rvs(len(g), random_state=rng)
         data = pd.DataFrame({"y": y, "x": x, "w": w, "g": g, "t": t})
-        return data[: len(g) // 2], data[len(g) // 2 :]
+        return data[: count * self.size], data[count * self.size :]
 
     def truth(self):
         q = LAWS[self.law].ppf(self.levels)
@@ -69,15 +77,25 @@ def designs():
             yield Design(model, size, law)
 
 
+def estimates(formula, frames, levels):
+    """`fit`'s estimates and standard errors, from one batch as in a study, which is three times as quick."""
+    built = [build(formula, frame, True) for frame in frames]
+    datasets = [inputs.dataset(one, Continuous(), inputs.terms_of(one, [])) for one in built]
+    pooled = pool([one for one in datasets for _ in levels], levels.tolist() * len(frames), seed=0, thin=1)
+    draws = np.array([of_beta(one, np.random.default_rng(0), (DRAWS,)) for one in pooled])
+    return np.reshape([draws.mean(1), draws.std(1)], (2, len(frames), -1))
+
+
 def measure(design, sets):
-    rng, truth, tables, below = np.random.default_rng([SEED, zlib.crc32(str(design).encode())]), design.truth(), [], []
-    for _ in range(sets):
-        data, fresh = design.draw(rng)
-        fit = jaxqr.fit(f"y ~ x + w + {MODELS[design.model]}", data, design.levels)
-        tables.append(fit.summary()[["estimate", "se", "lower", "upper"]].to_numpy().T)
-        below.append((fresh.y < fit.predict(fresh)[0.1]).mean() if 0.1 in design.levels else np.nan)
-    estimate, se, lower, upper = np.moveaxis(tables, 1, 0)
-    covered, sd = ((lower <= truth) & (truth <= upper)).mean(0), estimate.std(0, ddof=1)
+    rng, truth = np.random.default_rng([SEED, zlib.crc32(str(design).encode())]), design.truth()
+    formula, pairs = f"y ~ x + w + {MODELS[design.model]}", [design.draw(rng) for _ in range(sets)]
+    batches = ([data for data, _ in pairs[first : first + BATCH]] for first in range(0, sets, BATCH))
+    estimate, se = np.hstack([estimates(formula, frames, design.levels) for frames in batches])
+    below = [
+        (fresh.y < jaxqr.fit(formula, data, 0.1).predict(fresh)[0.1]).mean() if 0.1 in design.levels else np.nan
+        for data, fresh in pairs[: 1 + sets // SETS_A_PREDICTION]
+    ]
+    covered, sd = (np.abs(estimate - truth) <= stats.norm.ppf(0.975) * se).mean(0), estimate.std(0, ddof=1)
     return {
         "least coverage": covered.min(),
         "mean coverage": covered.mean(),

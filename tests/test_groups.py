@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import jaxqr
 from jaxqr import JaxqrWarning, outcomes, priors
@@ -118,6 +118,36 @@ def test_censored_responses_are_imputed_with_the_effects():
     assert max(fit.summary()["se"].max() for fit in (censored, survival)) < 0.13
 
 
+def jittered_cdf(value, law):
+    return law.cdf(np.floor(value) - 1) + value % 1 * law.pmf(np.floor(value))
+
+
+@pytest.mark.parametrize(("terms", "size"), [("(1 | g)", 3), ("fe(g)", 10)])
+def test_counts_in_short_groups_match_the_quantiles_of_their_poisson_law(terms, size):
+    """Effects that are estimated leave a fifth of the fresh rows beyond each outer level."""
+    data = panel(1500 // size, size)
+    law = stats.poisson(np.exp(2 + 0.4 * data.x + 0.7 * data.u))
+    fit = jaxqr.fit(f"y ~ x + {terms}", data.assign(y=law.rvs(random_state=0)), LEVELS, outcome=outcomes.Count())
+    X = np.column_stack([np.ones(len(data)), data.x, data.u])
+    for tau in LEVELS:
+        truth = optimize.root(lambda b, tau=tau: (jittered_cdf(tau + np.exp(X @ b), law) - tau) @ X, [2, 0.4, 0.7]).x
+        table = fit.summary().loc[tau]
+        assert ((table["estimate"] - truth[:2]).abs() < Z_LIMIT * table["se"]).all()
+        assert table.loc["x", "se"] < 0.05
+        predicted = fit.predict(data)[tau]
+        assert law.cdf(predicted - 1).mean() < tau < law.cdf(predicted).mean()
+
+
+def test_counts_that_are_all_zero_in_a_subgroup_or_a_label_are_named():
+    data = panel(60, 5).assign(closed=lambda d: d.g < 10)
+    data["y"] = stats.poisson(np.exp(1 + data.u / 2)).rvs(random_state=0) * ~data.closed
+    with pytest.warns(JaxqrWarning, match="not identified for closed"):
+        fit = jaxqr.fit("y ~ x + closed + (1 | g)", data, LEVELS, outcome=outcomes.Count())
+    assert not fit.predict(data[data.closed]).any(axis=None)
+    with pytest.raises(ValueError, match="every response is 0 in 10 of the labels of g"):
+        jaxqr.fit("y ~ x + fe(g)", data, outcome=outcomes.Count())
+
+
 def test_a_prior_meets_the_groups_own_uncertainty():
     data = panel(30, 20)
     alone = jaxqr.fit("y ~ x + w + (1 | g)", data).summary().loc[(0.5, "w")]
@@ -201,6 +231,7 @@ def test_a_study_batches_what_fit_does(terms, tmp_path):
         ("y ~ x + (x | g)", {"group": "g"}, "two terms give each label of g its own Intercept"),
         ("y ~ x + fe(g)", {"scale": 1.0}, "textbook posterior is biased"),
         ("I(y > 1) ~ x + fe(g)", {"outcome": outcomes.Binary()}, "no finite effect"),
+        ("I(y * (g > 0) * (y > 0)) ~ x + fe(g)", {"outcome": outcomes.Censored(0)}, "every response is censored in"),
     ],
 )
 def test_what_the_data_cannot_support_is_refused(formula, options, message):
@@ -212,6 +243,20 @@ def test_what_the_data_cannot_support_is_refused(formula, options, message):
 def test_groups_too_short_to_show_the_errors_law_are_named(terms, message):
     with pytest.warns(JaxqrWarning, match=message):
         jaxqr.fit(f"y ~ x + {terms}", panel(40, 2))
+
+
+def grouped_counts(rng, tau):
+    x, u, effects = *rng.random((2, 240)), np.tile(rng.normal(0, 0.6, 60), 4)
+    y = np.floor(u + np.exp(2 + x + effects + stats.norm.ppf(u) / 2))
+    return {"X": np.c_[np.ones(240), x], "y": y, "beta": np.array([2 + stats.norm.ppf(tau) / 2, 1])}
+
+
+@pytest.mark.slow
+def test_a_study_of_counts_in_short_groups_covers(tmp_path):
+    generator = {"generate": grouped_counts, "intercept": True, "outcome": outcomes.Count(), "groups": 60}
+    study = jaxqr.Study(generator=generator, methods=["default"], tau=[0.1, 0.9], replications=64)
+    coverage = jaxqr.run_study(study, tmp_path, workers=1).summary.query("metric == 'coverage'")["value"]
+    assert coverage.mean() > 0.91
 
 
 @pytest.mark.slow

@@ -33,6 +33,12 @@ def shifts(
         mu = sum((term.times(values) for term, values in zip(some, effects, strict=True)), flat["beta"] @ X[rows].T)
         variance[rows] = mu.var(0)
 
+    curves, groups = ([term for term in terms if (term.count > 1) == labelled] for labelled in (False, True))
+    scales = noise.scales(np.hstack([np.ones((len(X), 1)), X, *(term.values for term in curves)]), groups)
+    # A coefficient that the data do not limit must not carry a prediction off.
+    spread = sum(old.times(values[0]).var() for old, values in zip(fitted, effects, strict=True))
+    variance = np.minimum(variance, spread + (noise.sd * scales) ** 2)
+
     new, among = np.zeros(len(X), bool), np.zeros(len(fitted[0].index))
     for term, old, values in zip(terms, fitted, effects, strict=True):
         if (unseen := term.index < 0).any():
@@ -40,8 +46,6 @@ def shifts(
             variance += unseen * np.einsum("nq,nq->n", term.values @ (each.T @ each / len(each)), term.values)
             new, among = new | unseen, among + old.times(values[0])
 
-    curves, groups = ([term for term in terms if (term.count > 1) == labelled] for labelled in (False, True))
-    scales = noise.scales(np.hstack([np.ones((len(X), 1)), X, *(term.values for term in curves)]), groups)
     ratios = np.sqrt(variance) / scales
     found = _widening(ratios, ndtri(NODES), noise.quantiles, tau)
     if new.any():  # the effects of new groups may be skewed, as the fitted ones show

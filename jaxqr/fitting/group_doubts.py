@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxqr.checks import listed, warn
-from jaxqr.fitting import labels
+from jaxqr.fitting import doubts, labels
 from jaxqr.grouped import nesting
-from jaxqr.outcomes import Survival
+from jaxqr.outcomes import Count, Survival
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups import fixed
 from jaxqr.plan.groups.pool import Pooled
+from jaxqr.plan.groups.sample import bounds
 from jaxqr.terms import RandomIntercept, Term
 
 FEWEST_FIXED = 3  # rows for each label: the difference of two errors is symmetric, whatever their law
@@ -34,8 +35,21 @@ def refuse(dataset: Dataset, terms: Sequence[Term]) -> None:
             raise ValueError(
                 f"the response is constant within each label of {labels.title(term)}: fit one row for each"
             )
+        if term.law == "fixed":
+            _refuse_unbounded(dataset, term, columns.index)
     if defect := fixed.defect(dataset):
         raise ValueError(f"{defect}: remove terms, or use random effects")
+
+
+def _refuse_unbounded(dataset: Dataset, term: Term, index: np.ndarray) -> None:
+    """Labels whose every response could lie any distance to one side."""
+    lost = sum(int((np.bincount(index, np.isfinite(side)) == 0).sum()) for side in bounds(dataset))
+    if lost:
+        state = "0" if isinstance(dataset.outcome, Count) else "censored"
+        raise ValueError(
+            f"every response is {state} in {lost:,} of the labels of {labels.title(term)}, which leaves them no finite "
+            "fixed effect: remove their rows, or use random effects"
+        )
 
 
 def about_fit(dataset: Dataset, terms: Sequence[Term], pooled: Sequence[Pooled]) -> None:
@@ -74,8 +88,10 @@ def about_exact_fit(dataset: Dataset, terms: Sequence[Term], levels: np.ndarray)
 
 
 def unidentified(pooled: Pooled) -> list[str]:
-    """The coefficients of a level beyond which hardly any event was seen."""
+    """The coefficients of a level beyond which hardly any event was seen, or of a subgroup whose counts are all 0."""
     dataset = pooled.grouped
+    if pooled.link:
+        return doubts.unidentified_terms(dataset, pooled.link.pilot)
     if not isinstance(dataset.outcome, Survival):
         return []
     beyond = pooled.above & (dataset.outcome.event == 1)

@@ -41,7 +41,7 @@ def in_response(
                 carried[tau] = wild & drawn
     if carried:
         rows = np.any(list(carried.values()), 0)
-        values, counts = np.unique(dataset.y[rows], return_counts=True)
+        values, counts = np.unique(design.observed()[rows], return_counts=True)
         warn(
             f"{design.response} holds {listed(map(_number, values[np.argsort(-counts)]), 3)}, far beyond its other "
             f"values, in {_rows(design, rows)}. For some rows that carries the quantile at tau = {listed(carried)}: "

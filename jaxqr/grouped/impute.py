@@ -46,6 +46,11 @@ class Sample:
         """The place of the constant among the `columns`."""
         return 0 if self.intercept else self.X.shape[1]
 
+    @property
+    def effects_a_row(self) -> float:
+        """How short the groups are. It is at most one."""
+        return min(sum(term.count * term.values.shape[1] for term in self.terms) / len(self.X), 1.0)
+
     @functools.cached_property
     def scaled(self) -> list[int]:
         """The terms whose labels have an intercept each, and so may have a scale each."""
@@ -84,6 +89,11 @@ class Noise(NamedTuple):
     factors: list[np.ndarray]  # and what they multiply it by
     least: float
     quantiles: np.ndarray  # of e, at `SCORES`
+
+    @property
+    def sd(self) -> float:
+        """Of e, from its quantiles at scores of -1 and 1."""
+        return float(np.ptp(np.interp([-1, 1], SCORES, self.quantiles)) / 2)
 
     def scales(self, columns: np.ndarray, terms: Sequence[Columns]) -> np.ndarray:
         """For some rows, whose labels may be new."""
@@ -138,12 +148,25 @@ class Imputations:
             coefficients[:, sample.constant] += moved
         return Level(coefficients, effects)
 
+    def on_columns(self, level: Level) -> np.ndarray:
+        """The coefficients of X. If it lacks the constant that the chains have, it stands in as well as it can."""
+        X = self.sample.X
+        constant = 0 if self.sample.intercept else level.coefficients[:, X.shape[1], None] * X.mean(0)
+        return np.asarray(level.coefficients[:, : X.shape[1]] + constant)
+
+    def fitted(self, level: Level, some: slice) -> np.ndarray:
+        """For some imputations, as (imputations, rows), with the coefficients that are `on_columns`."""
+        sample = self.sample
+        found = effects_on_rows(sample.terms, [values[some] for values in level.effects])
+        found += level.coefficients[some] @ sample.columns.T
+        if not sample.intercept:
+            found -= level.coefficients[some, sample.constant, None] * (1 - sample.X @ sample.X.mean(0))
+        return found
+
     def residuals(self, level: Level, y: np.ndarray, some: slice) -> np.ndarray:
-        """For some imputations, as (imputations, rows). Hidden values of y are filled in."""
-        sample, hidden = self.sample, np.flatnonzero(self.sample.low < self.sample.high)
-        found = y - level.coefficients[some] @ sample.columns.T
+        """Of the `fitted` values. Hidden values of y are filled in."""
+        hidden, found = np.flatnonzero(self.sample.low < self.sample.high), y - self.fitted(level, some)
         found[:, hidden] += self.states.hidden[some] - y[hidden]
-        found -= effects_on_rows(sample.terms, [values[some] for values in level.effects])
         return np.asarray(found)
 
     @functools.cached_property
@@ -176,8 +199,7 @@ def impute(samples: Sequence[Sample], thin: int = 1) -> list[Imputations]:
     """Each data set's imputations depend on its own seed alone."""
     rows = len(samples[0].X)
     kept, width = int(np.clip(WORK / rows, FEWEST_KEPT, MOST_KEPT)), max(1, TILE // rows)
-    effects = sum(term.count * term.values.shape[1] for term in samples[0].terms)
-    warmup = WARMUP + int(SHORT_WARMUP * min(effects / rows, 1))
+    warmup = WARMUP + int(SHORT_WARMUP * samples[0].effects_a_row)
     lanes = [(sample, chain) for sample in samples for chain in range(CHAINS)]
 
     def run(some: list[tuple[Sample, int]]) -> list[State]:

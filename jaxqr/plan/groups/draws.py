@@ -43,10 +43,11 @@ def completed(draws: Draws, pooled: Sequence[Pooled]) -> Draws:
 
     for t, one in enumerate(pooled):
         imputations, (origin, size), basis = one.linear.found, one.grouped.units, one.grouped.basis
-        level = imputations.at(one.tau)
+        level = one.level
         theta = (draws["beta"][:, :, t] - origin * (np.arange(len(basis.terms)) == 0)) @ basis.white.inverse.T / size
         gaps = one.fits[some] - aligned({"all": theta, "kept": some})["all"]
         gaps += one.fits.mean(0) - theta.mean((0, 1)) - gaps.mean((0, 1))
+        gaps = one.link.limited(gaps) if one.link else gaps
         for k, term in enumerate(imputations.sample.terms):
             own = room(f"{term.name}_effect", kept, level.effects[k][0].size)[:, :, t]
             effects, response = (

@@ -13,11 +13,12 @@ import numpy as np
 
 from jaxqr.grouped.chain import SCORES
 from jaxqr.grouped.impute import CHAINS, Imputations, Level, Noise, effects_on_rows, impute
-from jaxqr.outcomes import Continuous
+from jaxqr.outcomes import Continuous, Count
 from jaxqr.outcomes.continuous import LOGISTIC
 from jaxqr.plan.algebra import compare, squared_lengths
 from jaxqr.plan.calibrate import Calibrated, calibrate
 from jaxqr.plan.dataset import Dataset
+from jaxqr.plan.groups import counts
 from jaxqr.plan.groups.linear import Linear, larger
 from jaxqr.plan.groups.sample import sample
 
@@ -45,6 +46,12 @@ class Pooled(NamedTuple):
     covariance: np.ndarray
     above: np.ndarray  # which rows lie above the fit, in one imputation
     settled: bool
+    link: counts.Link | None
+
+    @property
+    def level(self) -> Level:
+        """ψ with its effects. It is large, and so is not kept."""
+        return _level(self.linear.found, self.tau, self.link)
 
     @property
     def relative_error(self) -> float:
@@ -55,6 +62,7 @@ class Pooled(NamedTuple):
     def noise(self) -> Noise:
         """In the data's units, on a constant, then the columns of X as they were given, and then the curves."""
         found, size, matrix = self.linear.found, self.grouped.units.size, self.grouped.basis.white.matrix
+        size *= self.link.gain**2 if self.link else 1
         own, constant, curves = np.split(
             size * found.noise.coefficients, len(matrix) + np.array([0, 1 - found.sample.intercept])
         )
@@ -73,41 +81,46 @@ def pool(datasets: Sequence[Dataset], levels: Sequence[float], seed: int, thin: 
         dataset: Linear(found, dataset.units.into(dataset.net), dataset.dependence)
         for dataset, found in zip(distinct, imputed, strict=True)
     }
-    problems = [_Problem(dataset, linear[dataset], tau) for dataset, tau in zip(datasets, levels, strict=True)]
+    links: Sequence[counts.Link | None] = [None] * len(levels)
+    if isinstance(datasets[0].outcome, Count):
+        links = counts.links(datasets, [linear[dataset].found for dataset in datasets], levels)
+    problems = [_Problem(one, linear[one], tau, link) for one, tau, link in zip(datasets, levels, links, strict=True)]
     pilots = calibrate([problem.reference for problem in problems], levels)
     return [problem.pooled(pilot) for problem, pilot in zip(problems, pilots, strict=True)]
 
 
-def on_columns(found: Imputations, level: Level) -> np.ndarray:
-    """ψ. If X lacks the constant that the imputation has, it stands in for that as well as it can."""
-    X = found.sample.X
-    constant = 0 if found.sample.intercept else level.coefficients[:, X.shape[1], None] * X.mean(0)
-    return np.asarray(level.coefficients[:, : X.shape[1]] + constant)
+def _level(found: Imputations, tau: float, link: counts.Link | None) -> Level:
+    return link.applied(found.at(tau)) if link else found.at(tau)
 
 
 class _Problem:
     """The last imputation is fitted like any data set. The others are a few steps away."""
 
-    def __init__(self, dataset: Dataset, linear: Linear, tau: float) -> None:
+    def __init__(self, dataset: Dataset, linear: Linear, tau: float, link: counts.Link | None) -> None:
         self.dataset, self.linear, self.tau, self.y = dataset, linear, tau, dataset.units.into(dataset.net)
-        errors = self._errors(linear.found.at(tau), slice(-1, None))[0]
+        self.link, self._jitter = link, np.random.default_rng(linear.found.sample.seed)
+        errors = self._errors(_level(linear.found, tau, link), slice(-1, None))[0]
         self.reference = dataclasses.replace(dataset, y=errors, outcome=Continuous(), offset=None, terms=())
 
     def pooled(self, pilot: Calibrated) -> Pooled:
         dataset, linear, found, X = self.dataset, self.linear, self.linear.found, self.linear.found.sample.X
-        level, units = found.at(self.tau), self.reference.units
-        centre, model = units.coefficients(pilot.centre, np.eye(X.shape[1])), on_columns(found, level)
+        level, units = _level(found, self.tau, self.link), self.reference.units
+        centre, model = units.coefficients(pilot.centre, np.eye(X.shape[1])), found.on_columns(level)
         within = units.size**2 * (pilot.independent if dataset.dependence else pilot.covariance)
         own = centre + units.size * pilot.shift
-        fits = model + own + self._departures(level, centre, units.size * pilot.root, within)
+        changes = own + self._departures(level, centre, units.size * pilot.root, within)
+        fits = model + (self.link.limited(changes) if self.link else changes)
 
-        covariance = _combined(within, linear.covariance - linear.complete, model, fits)
+        squared_gain = self.link.gain**2 if self.link else 1
+        covariance = _combined(within, squared_gain * (linear.covariance - linear.complete), model, fits)
         signs = self.tau - (self.reference.y < X @ own)
         excess = linear.excess_of(signs, covariance, self.tau)
-        excess = larger((covariance + excess)[None], (covariance + linear.excess)[None])[0] - covariance
+        excess = larger((covariance + excess)[None], (covariance + squared_gain * linear.excess)[None])[0] - covariance
         means = np.array([batch.mean(0) for batch in np.array_split(fits, CHAINS * BATCHES)])
         error = (means - means.mean(0)) / np.sqrt(len(means) * (len(means) - 1))
         covariance = covariance + excess + error.T @ error + _doubt(found)
+        if self.link:
+            covariance += counts.doubt(dataset, found)
 
         curves = found.sample.columns[:, (first := X.shape[1] + 1 - found.sample.intercept) :]
         y = X @ (fits.mean(0) - own) + curves @ level.coefficients[:, first:].mean(0) + self.reference.y
@@ -119,17 +132,14 @@ class _Problem:
             extra=size**2 * matrix @ (covariance - units.size**2 * pilot.covariance) @ matrix.T,
         )
         plain.units = dataset.units
-        return Pooled(
-            dataset, plain, self.tau, linear, model, fits, within, excess, error, covariance, signs > 0, pilot.settled
-        )
+        parts = model, fits, within, excess, error, covariance
+        return Pooled(dataset, plain, self.tau, linear, *parts, signs > 0, pilot.settled, self.link)
 
     def _errors(self, level: Level, some: slice) -> np.ndarray:
         """The imputed responses less ψ's fit."""
-        found, sample = self.linear.found, self.linear.found.sample
-        errors = found.residuals(level, self.y, some)
-        if not sample.intercept:
-            errors += level.coefficients[some, sample.constant, None] * (1 - sample.X @ sample.X.mean(0))
-        return errors
+        if self.link:
+            return counts.errors(self.dataset, self.linear.found.fitted(level, some), self.tau, self._jitter)
+        return self.linear.found.residuals(level, self.y, some)
 
     def _departures(self, level: Level, centre: np.ndarray, root: np.ndarray, within: np.ndarray) -> np.ndarray:
         """Each imputation's θ - ψ less the pilot's `centre`, under the loss as the pilot blurred it."""
@@ -166,9 +176,8 @@ def _doubt(found: Imputations) -> np.ndarray:
     """However many the short groups, the finer shape of errors that are far from normal is not learnt exactly."""
     sample, middle = found.sample, np.abs(SCORES) <= MIDDLE
     squares = np.polyfit(SCORES[middle], found.noise.quantiles[middle], 1, full=True)[1][0]
-    hidden = sum(term.count * term.values.shape[1] for term in sample.terms) / len(sample.X)
     trend = (sample.columns @ found.noise.coefficients) @ sample.X / len(sample.X)
-    return np.asarray((UNLEARNT * min(hidden, 1)) ** 2 * squares / middle.sum() * np.outer(trend, trend))
+    return np.asarray((UNLEARNT * sample.effects_a_row) ** 2 * squares / middle.sum() * np.outer(trend, trend))
 
 
 def _combined(within: np.ndarray, added: np.ndarray, model: np.ndarray, fits: np.ndarray) -> np.ndarray:

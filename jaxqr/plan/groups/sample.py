@@ -7,11 +7,11 @@ import numpy as np
 
 from jaxqr.classical.wild import ordinary_range
 from jaxqr.grouped.impute import Sample
-from jaxqr.outcomes import Censored, Continuous, Survival
+from jaxqr.outcomes import Censored, Continuous, Count, Survival
 from jaxqr.plan.calibrate import too_wide
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.fence import GAP
-from jaxqr.plan.groups import fixed
+from jaxqr.plan.groups import counts, fixed
 from jaxqr.spec import Spec
 
 
@@ -24,7 +24,7 @@ def is_imputed(spec: Spec, datasets: Sequence[Dataset]) -> bool:
         bool(labelled)
         and all(term.kind.grouping for term in labelled)
         and spec.stated_scale is None
-        and (plain or isinstance(outcome, Censored | Survival))
+        and (plain or isinstance(outcome, Censored | Survival | Count))
         and not too_wide(dataset)
         and (spec.prior is None or not all(one.basis.defect for one in datasets))
     )
@@ -34,8 +34,8 @@ def refuse_fixed_effects(spec: Spec, dataset: Dataset) -> None:
     """In a model that is not imputed, where they would be biased."""
     if not fixed.among(dataset):
         return
-    outcome = type(dataset.outcome).__name__
-    if spec.outcome.known_scale is not None or not spec.outcome.has_working_likelihood:
+    if spec.outcome.known_scale is not None:
+        outcome = type(dataset.outcome).__name__
         reason = f"with a {outcome} outcome, a label whose responses are all 0 has no finite effect. Write (1 | g)"
     elif spec.scale is not None:
         reason = "with a stated scale, the textbook posterior is biased in short panels. For that, write factor(g)"
@@ -46,14 +46,22 @@ def refuse_fixed_effects(spec: Spec, dataset: Dataset) -> None:
     raise ValueError(f"fixed effects cannot be fitted: {reason}")
 
 
-def sample(dataset: Dataset, seed: int) -> Sample:
-    """The data take part in the seed, so that a study's replications differ and each can be fitted again alone."""
-    units, problem, outcome = dataset.units, dataset.problem, dataset.outcome
-    y, low, high = units.into(dataset.net), np.zeros(len(dataset.y)), np.zeros(len(dataset.y))
+def bounds(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """How far below and above its recorded value each response may lie."""
+    outcome, (low, high) = dataset.outcome, np.zeros((2, len(dataset.y)))
     if isinstance(outcome, Censored):
         low[dataset.y <= outcome.limits[0]], high[dataset.y >= outcome.limits[1]] = -np.inf, np.inf
     elif isinstance(outcome, Survival):
         high[outcome.event == 0] = np.inf
+    elif isinstance(outcome, Count):
+        low, high = counts.bounds(dataset)
+    return low, high
+
+
+def sample(dataset: Dataset, seed: int) -> Sample:
+    """The data take part in the seed, so that a study's replications differ and each can be fitted again alone."""
+    units, problem = dataset.units, dataset.problem
+    y, (low, high) = units.into(dataset.net), np.divide(bounds(dataset), units.size)
     terms = [term for term in dataset.terms if term.count > 1]
     codes = _codes(y, max(terms, key=lambda term: term.count).index)
     weights = problem.weights * ~codes
@@ -77,7 +85,7 @@ def _codes(y: np.ndarray, index: np.ndarray) -> np.ndarray:
     centre, reach = ordinary_range(y, GAP)
     if not (far := np.abs(y - centre) > reach).any():
         return far
-    values, place, counts = np.unique(y, return_inverse=True, return_counts=True)
+    values, place, repeats = np.unique(y, return_inverse=True, return_counts=True)
     gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    unusual = 2 * np.bincount(index, far & (counts[place] == 1)) > np.bincount(index).clip(2)
+    unusual = 2 * np.bincount(index, far & (repeats[place] == 1)) > np.bincount(index).clip(2)
     return np.asarray(far & (np.minimum(gaps[:-1], gaps[1:]) > reach)[place] & ~unusual[index])

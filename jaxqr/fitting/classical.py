@@ -99,7 +99,7 @@ def sandwich_errors(
 
 
 class RqFit(Fitted):
-    """Exact classical estimates. `penalty` holds the one used at each level."""
+    """Exact classical estimates."""
 
     def __init__(
         self,
@@ -121,7 +121,12 @@ class RqFit(Fitted):
         else:
             self._means = {"beta": solve(design, levels, self._penalties)}
         super().__init__(design, levels, self._means["beta"], Continuous())
-        self.penalty = pd.Series(penalties, self._taus, name="penalty")
+        self._each_penalty = penalties
+
+    @property
+    def penalty(self) -> pd.Series:
+        """The one used at each level."""
+        return pd.Series(self._each_penalty, self._taus, name="penalty")
 
     @property
     def objective(self) -> pd.Series:

@@ -55,8 +55,11 @@ def current() -> tuple[Device, ...]:
 
 
 def on_cpu() -> bool:
-    """Whether the job at hand runs on the CPU."""
-    return bool((target.pretended() or current()[0].platform) == "cpu")
+    """Whether the job at hand runs on the CPU. This does not start JAX, which for a GPU takes seconds."""
+    if pretended := target.pretended():
+        return pretended == "cpu"
+    chosen = _chosen.get() or _asked()
+    return bool(chosen[0].platform == "cpu") if chosen else _has_cpu()
 
 
 def describe() -> str:
@@ -146,6 +149,10 @@ def gpus() -> tuple[Device, ...]:
     return tuple(device for device in jax.local_devices() if device.platform == "gpu")
 
 
+def _has_cpu() -> bool:
+    return "cpu" in (target.setting("jax_platforms") or "cpu")
+
+
 def _cpus() -> tuple[Device, ...]:
     """Or whatever JAX has, if JAX_PLATFORMS leaves the CPU out."""
-    return tuple(jax.local_devices(backend="cpu" if "cpu" in (target.setting("jax_platforms") or "cpu") else None))
+    return tuple(jax.local_devices(backend="cpu" if _has_cpu() else None))

@@ -74,6 +74,17 @@ def test_calibration_passes_the_right_model_and_fails_a_wrong_one(fit):
     assert table.loc[(0.9, 1), "share"] == (new.y < fit.predict(new)[0.9])[1::2].mean()
 
 
+@pytest.mark.parametrize("term", ["(1 | g)", "fe(g)"])
+def test_calibration_is_not_misled_by_effects_that_were_fitted_to_the_same_rows(term):
+    data = skewed(0).assign(g=np.arange(ROWS) // 4)
+    data["y"] += 2 * np.random.default_rng(1).normal(size=ROWS // 4)[data.g]
+    fit = jaxqr.fit(f"y ~ x + {term}", data, [0.1, 0.5, 0.9])
+    for table in fit.calibration(), fit.calibration(data.assign(half=data.index % 2), "half"):
+        np.testing.assert_allclose(table["share"].groupby("tau").mean(), fit.levels, atol=0.025)
+        assert outside(table) < 0.2
+    assert outside(jaxqr.fit(f"y ~ x + {term}", data.assign(y=data.y + 12 * data.x**2), 0.5).calibration(by="x")) > 0.5
+
+
 def test_calibration_allows_for_censored_times():
     def cut(data):
         end = 4 * data.x + np.random.default_rng(2).exponential(3, ROWS)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import jaxqr
 from jaxqr import cli
+from jaxqr.fitting import naming
 from jaxqr.outcomes import Survival
 
 ROWS, LEVELS = 2000, [0.25, 0.5, 0.75]
@@ -63,6 +64,69 @@ def test_digits_follow_the_units(fit, factor):
     np.testing.assert_allclose([float(cell.strip("()")) for cell in rows[2][1:]], summary["se"][:, "x"], rtol=0.05)
 
 
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("sex[T.f]", "Women"),
+        ("sex[T.m]:age", "Sex: m × Age"),
+        ("sex[m - f]", "Sex: m − Women"),
+        ("age:C(year, contr.sum)[T.12:30]", "Age × year: 12:30"),
+        ("C(age)[T.3]", "Age: 3"),
+        ("log(age / stage)", "log(Age / stage)"),
+        ("ns(age, df=3)[2]", "ns(Age, df=3): 2"),
+        ("age group", "age group"),
+        ("C(year)[T.3]:z", "C(year)[T.3]:z"),
+    ],
+)
+def test_a_columns_label_reaches_its_terms(name, wanted):
+    assert naming.term(name, {"sex": "Sex", "sex = f": "Women", "age": "Age", "log": "no", "df": "no"}) == wanted
+
+
+@pytest.fixture(scope="module")
+def mixed(data):
+    return jaxqr.fit("log(y) ~ s(x) + g + (1 | firm)", data.assign(firm=data.firm.map("{:03}".format)), LEVELS)
+
+
+def test_a_table_shows_groups_and_smooths(fit, mixed):
+    rows = cells(jaxqr.table([fit, mixed], "html", terms="g", labels={"firm": "Firm", "x": "Age"}))[4:-1]
+    names = ["Observations", "Clusters: Firm", "Groups: Firm", "Firm: sd(Intercept)", "Pseudo-R²", "s(Age), edf"]
+    assert [row[0] for row in rows] == names
+    np.testing.assert_allclose(np.array(rows[3][4:], float), mixed.variance_components()["estimate"], rtol=0.005)
+
+
+def test_plots_of_groups_and_smooths(mixed, data):
+    axes = Figure().subplots()
+    mixed.plot_smooths(labels={"x": "Age"}, ax=axes)
+    assert axes.get_xlabel() == "Age" and axes.get_title().startswith("s(Age)")
+    assert "for a new firm" in mixed.plot_quantiles("x").get_suptitle()
+    points = mixed.plot_quantiles("x", at={"firm": "007"}, back_transform=True).axes[0].collections[0]
+    np.testing.assert_allclose(points.get_offsets(), data.loc[data.firm == 7, ["x", "y"]])
+
+
+def test_a_label_that_lost_its_leading_zeros_is_still_known(mixed):
+    new = pd.DataFrame({"x": 2.0, "g": "f", "firm": ["007", "051", "100"]})
+    assert mixed.predict(new.assign(firm=[7, 51, 100])).equals(found := mixed.predict(new))
+    assert mixed.predict(new.assign(firm=pd.array([None] * 3, "Int64"))).iloc[2].equals(found.iloc[2])
+
+
+def test_effects_that_are_not_identified_are_marked(data):
+    end = np.where(data.g == "m", np.minimum(data.end, 2.2), data.end)
+    cut = data.assign(time=np.minimum(data.y, end), died=data.y < end)
+    with pytest.warns(jaxqr.JaxqrWarning, match="0.75"):
+        fit = jaxqr.fit("log(time) ~ g", cut, [0.05, 0.75], outcome=Survival("died"))
+    for found in fit, fit.effects(back_transform=True):
+        assert [cell.endswith("†") for cell in cells(jaxqr.table(found, "html", terms="g"))[1][1:]] == [False, True]
+    for figure in fit.plot(), fit.plot_effects(), fit.plot_quantiles():
+        assert figure.get_suptitle().endswith("identified by the data at τ = 0.75")
+
+
+def test_weights_of_new_rows_are_checked(data):
+    fit = jaxqr.rq("y ~ x", data, weights="end")
+    for ask in fit.effects, fit.calibration:
+        with pytest.raises(ValueError, match="'end' must hold numbers that are not negative"):
+            ask(new=data.assign(end=-data.end))
+
+
 def test_labels_stay_text(fit, tmp_path):
     options = {"labels": {"x": HOSTILE}, "caption": HOSTILE}
     rows = cells(jaxqr.table({HOSTILE: fit}, "html", **options))
@@ -79,9 +143,10 @@ def test_labels_stay_text(fit, tmp_path):
 def test_the_latex_compiles(fit, tmp_path):
     tables = jaxqr.table({HOSTILE: fit, "b": fit}, "latex", labels={"x": HOSTILE}, caption=HOSTILE, stars=True)
     tables += jaxqr.table(fit.effects(by="g") * 1e12, "latex", intervals=True)
-    source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+    source = rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{tables}\end{{document}}"
     (tmp_path / "t.tex").write_text(source, "utf-8")
     assert not subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True).returncode
+    assert b"Overfull" not in (tmp_path / "t.log").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -281,11 +281,7 @@ def _cleaned(frame: pd.DataFrame, used: dict[str, Use], named: dict[str, str]) -
 
 def _usable_rows(frame: pd.DataFrame, used: dict[str, Use], weights: str | None) -> pd.DataFrame:
     if weights is not None:
-        values = pd.to_numeric(frame[weights], errors="coerce").to_numpy(float, na_value=np.nan)
-        if (bad := ~(np.isfinite(values) & (values >= 0)) & frame[weights].notna()).any():
-            value = frame[weights][bad].iloc[0]
-            raise ValueError(f"weights column {weights!r} must hold numbers that are not negative, not {value}")
-        frame = frame[values != 0]
+        frame = frame[frames.as_weights(frame[weights]) != 0]
     complete = expressions.complete(frame, used)
     gaps = [] if complete.all() else [name for name, use in used.items() if not use.optional and frame[name].hasnans]
     where = checks.listed(map(repr, gaps))

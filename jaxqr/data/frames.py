@@ -96,7 +96,7 @@ def clean(column: pd.Series, label: bool) -> pd.Series:
     if gaps and column.dtype == object:
         kind = pd.api.types.infer_dtype(column.dropna())
     if kind == "integer" and (label or _too_long(column)):
-        if max(-int(column.min()), int(column.max())) < 2**63:
+        if column.isna().all() or max(-int(column.min()), int(column.max())) < 2**63:
             return column.astype("Int64" if gaps else "int64")
         if label:
             return column.astype(object).map(str, na_action="ignore").astype("category")
@@ -146,11 +146,31 @@ def as_categories(column: pd.Series) -> pd.Series:
     return column if simple else column.cat.rename_categories(str)
 
 
+def as_weights(column: pd.Series) -> np.ndarray:
+    """Numbers that are not negative, with NaN where one is missing."""
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if (bad := ~(np.isfinite(values) & (values >= 0)) & column.notna()).any():
+        value = column[bad].iloc[0]
+        raise ValueError(f"weights column {column.name!r} must hold numbers that are not negative, not {value}")
+    return np.asarray(values)
+
+
 def positions(column: pd.Series, levels: pd.Index) -> np.ndarray:
     """Where each row's category is among the levels: -1 if it is not, or is missing."""
     place = {level: number for number, level in enumerate(levels.tolist())}
     values = column.cat.categories.tolist()  # numbers are levels as text if others in their column had to be
-    return np.array([*(place.get(value, place.get(str(value), -1)) for value in values), -1])[column.cat.codes]
+    found = np.array([*(place.get(value, place.get(str(value), -1)) for value in values), -1])
+    if (found[:-1] < 0).any() and (levels.dtype.kind in "iuf" or column.cat.categories.dtype.kind in "iuf"):
+        # One side was read as numbers, which lose their leading zeros: 51 is then the only 051.
+        numbers = pd.Series(map(_whole, levels.tolist()), dtype=object).dropna().drop_duplicates(keep=False)
+        place = dict(zip(numbers, numbers.index, strict=True))
+        found[:-1] = [k if k >= 0 else place.get(_whole(value), -1) for k, value in zip(found, values, strict=False)]
+    return np.asarray(found[column.cat.codes])
+
+
+def _whole(label: object) -> object:
+    """A label as a number, if it is one or is written in digits."""
+    return (int(label) if label.isdecimal() else None) if isinstance(label, str) else label
 
 
 def with_levels(column: pd.Series, levels: pd.Index, subject: str, gaps: bool = False) -> pd.Series:

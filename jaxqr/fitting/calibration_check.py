@@ -28,9 +28,13 @@ def shares(fit: Surface, new: Any, by: str | None, level: float) -> pd.DataFrame
             raise ValueError(f"the fit did not keep the column {name!r}: give the rows again, as new=data")
         frames.require(name, table.names)
     outcome, tau = inputs.on_rows(design, fit.outcome, data), fit.levels[:, None]
-    key = pd.Series(mu[:, len(tau) // 2]) if by is None else table.select([by])[by]
     weight = design.roles.get("weights")
-    weights = table.select([weight])[weight].to_numpy(float) if weight in table.names else np.ones(len(y))
+    weights = frames.as_weights(table.select([weight])[weight]) if weight in table.names else np.ones(len(y))
+    roles = [name for name in dict.fromkeys(design.roles.values()) if name in table.names]
+    labelled = table.select(roles).notna().all(axis=1).to_numpy() if roles else True
+    if new is None or np.array_equal(y[~np.isnan(y + mu[:, 0]) & (weights > 0) & labelled], design.observed()):
+        mu = np.where(np.reshape(labelled, (-1, 1)), np.sort(fit._mu_as_fitted(data)), np.nan)
+    key = pd.Series(_middle(fit, data, mu)) if by is None else table.select([by])[by]
     below, known = _below(fit, outcome, y, mu), (~np.isnan(y + mu[:, 0] + weights) & key.notna().to_numpy())
     if not (known := known & ~np.isnan(below).any(0)).any():
         raise ValueError("the new data have no complete row")
@@ -55,6 +59,14 @@ def shares(fit: Surface, new: Any, by: str | None, level: float) -> pd.DataFrame
     columns = {"share": share, "lower": lower, "upper": upper, "rows": sums(weights > 0).astype(int)}
     labels = pd.MultiIndex.from_product([fit.levels, places], names=["tau", by or FITTED])
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, labels)
+
+
+def _middle(fit: Surface, data: Any, mu: np.ndarray) -> np.ndarray:
+    """The middle level's quantile, less any groups' effects: those lean towards the responses of their rows."""
+    t = len(fit.levels) // 2
+    if not fit._groupings:
+        return mu[:, t]
+    return np.asarray(fit._coefficient_rows(data) @ fit._joint.estimate[t] + fit.design.offset_in(data)[:, 0])
 
 
 def _below(fit: Surface, outcome: Any, y: np.ndarray, mu: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Figures, axes, colours and text for the plots. Nothing here uses pyplot, so none of its state changes."""
 
 import io
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from jaxqr.fitting import naming
+from jaxqr.fitting.naming import Labels as Labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,7 +16,6 @@ BLUE, ORANGE, GREY = "#1f6fb2", "#d9661f", "0.45"
 SERIES = BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#e6ab02", "#7b4fa3", "0.2"  # apart for the colour-blind too
 MARKERS = "osD^vPX*"  # and in print
 PANEL = 3.2, 2.5  # inches
-Labels = Mapping[str, str] | None
 
 
 def figure(width: float, height: float) -> "Figure":
@@ -72,4 +73,4 @@ def few_levels(levels: np.ndarray, most: int) -> np.ndarray:
 
 def text(name: object, labels: Labels = None) -> str:
     """A name, or the user's label for it, such that matplotlib prints it as it is."""
-    return str((labels or {}).get(str(name), name)).replace("$", r"\$")
+    return naming.term(str(name), labels).replace("$", r"\$")

@@ -8,10 +8,10 @@ import pandas as pd
 
 from jaxqr import checks
 from jaxqr.data import frames, inverse
-from jaxqr.fitting import canvas
+from jaxqr.fitting import canvas, naming
 from jaxqr.fitting.canvas import GREY, Labels, text
 from jaxqr.fitting.effects import is_numeric
-from jaxqr.fitting.plots import FEW_PANELS, MOST_LEVELS, setting
+from jaxqr.fitting.plots import FEW_PANELS, MOST_LEVELS, not_identified, setting
 from jaxqr.fitting.surface import Surface
 
 if TYPE_CHECKING:
@@ -44,10 +44,13 @@ def quantiles(
         checks.choice(argument, name, used if argument == "x" else [other for other in frame if other != x])
     if any(np.ndim(value) for value in (at or {}).values()):
         raise ValueError("at must give each column one value: use by for a panel for each")
-    parts = {None: np.arange(len(frame))} if by is None else frame.groupby(by, observed=True).indices
+    grouping = list(dict.fromkeys(name for term in fit._groupings for name in term.label_columns))
+    shown = _own_rows(frame, {name: value for name, value in (at or {}).items() if name in grouping})
+    subgroups = {None: slice(None)} if by is None else frame.iloc[shown].groupby(by, observed=True).indices
+    parts = {value: shown[rows] for value, rows in subgroups.items()}
     if len(parts) > FEW_PANELS:
         raise ValueError(f"{by} has {len(parts)} values, and at most {FEW_PANELS} panels can be read: use at=")
-    held = {name: _typical(fit, name) for name in used if name not in (x, by)} | dict(at or {})
+    held = {name: _typical(fit, name, shown) for name in used if name not in (x, by)} | dict(at or {})
     values = {value: _grid(fit, x, rows) for value, rows in parts.items()}
     new = pd.concat([pd.DataFrame(held | {x: grid} | ({} if by is None else {by: v})) for v, grid in values.items()])
     link, new = inverse.of_response(fit.design, options["back_transform"]), new.reset_index(drop=True)
@@ -56,11 +59,13 @@ def quantiles(
     else:
         table = pd.concat({"estimate": fit.predict(new, back_transform=options["back_transform"])}, axis=1)
 
-    notes = [f"at {checks.listed((setting(*pair, labels) for pair in held.items()), 4)}"] * bool(held)
-    note = "; ".join([*notes, *table.attrs.values()]).replace(r"\$", "$")
+    notes = [f"at {checks.listed((naming.setting(*pair, labels) for pair in held.items()), 4)}"] * bool(held)
+    notes += [f"for a new {naming.term(name, labels)}" for name in grouping if name not in (*held, x, by)]
+    doubtful = sorted({tau for tau, _ in fit._unidentified_pairs()})
+    note = "; ".join([*notes, *table.attrs.values(), *[not_identified(doubtful)] * bool(doubtful)])
     figure, grid = canvas.panels(len(parts), ax, (6.4, 4.2) if by is None else (4.2, 3.8), note, sharey=True)
     y, first = link(fit.design.observed()), 0
-    limits = _frame(y, table["estimate"].to_numpy())
+    limits = _frame(y[shown], table["estimate"].to_numpy())
     for axes, (value, rows) in zip(grid, parts.items(), strict=True):
         some, first = table.iloc[first : first + len(values[value])], first + len(values[value])
         axes.set(xlabel=text(x, labels), ylim=limits)
@@ -73,8 +78,14 @@ def quantiles(
     return figure
 
 
-def _typical(fit: Surface, name: str) -> Any:
-    column = fit.design.frame[name]
+def _own_rows(frame: pd.DataFrame, group: Mapping[str, Any]) -> np.ndarray:
+    """The numbers of the rows that have these labels. A group that has none is drawn among all rows."""
+    own = np.flatnonzero((frame[list(group)].astype(object) == list(group.values())).all(axis=1))
+    return own if len(own) else np.arange(len(frame))
+
+
+def _typical(fit: Surface, name: str, rows: np.ndarray) -> Any:
+    column = fit.design.frame[name].iloc[rows]
     return column.quantile(0.5, "lower") if is_numeric(fit, name) else column.mode()[0]
 
 
@@ -144,7 +155,7 @@ def _points(axes: "Axes", fit: Surface, x: str, grid: np.ndarray, rows: np.ndarr
         across = pd.Index(grid).get_indexer(across) + rng.uniform(-0.35, 0.35, len(rows))
     censored, fewness = (
         fit._dataset.outcome.censored(fit._dataset.y)[rows],
-        np.clip(300 / len(y), 300 / MOST_POINTS, 1) ** 0.3,
+        np.clip(300 / len(rows), 300 / MOST_POINTS, 1) ** 0.3,
     )
     style: dict[str, Any] = {"color": "0.25", "alpha": 0.6 * fewness, "zorder": 2, "rasterized": len(rows) > 1000}
     axes.scatter(across[~censored], y[rows][~censored], 11 * fewness, lw=0, **style)

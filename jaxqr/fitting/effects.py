@@ -87,7 +87,18 @@ def average(
     index = pd.MultiIndex.from_tuples([(tau, *label) for tau in fit.levels for label in labels])
     table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
     table.attrs.update(interval=fit._interval_name(level, simultaneous), response=link.name, rows=len(frame))
+    if doubtful := _unidentified(fit, rows, labels):
+        table.attrs["unidentified"] = doubtful
     return table.rename_axis(["tau", "term", *by, *at])
+
+
+def _unidentified(fit: Surface, rows: np.ndarray, labels: list[tuple]) -> list[tuple]:
+    """The table's entries that rest on a coefficient to which the data set no limit."""
+    found = np.zeros(rows.shape[:2], bool)
+    for tau, term in fit._unidentified_pairs():
+        t = fit.levels.tolist().index(tau)
+        found[t] |= rows[t, :, fit.design.terms.index(term)] != 0
+    return [(fit.levels[t].item(), *labels[k]) for t, k in np.argwhere(found)]
 
 
 def as_list(values: Any) -> list[Any]:
@@ -114,7 +125,7 @@ def _averaged_rows(fit: Surface, new: Any, by: list[str], fixed: list[str]) -> t
         frames.require(name, table.names)
     frame = table.select(dict.fromkeys([*needed, *(name for name in design.frame if name in table.names)]))
     weight = design.roles.get("weights")
-    weights = frame[weight].to_numpy(float) if weight in frame else np.ones(len(frame))
+    weights = frames.as_weights(frame[weight]) if weight in frame else np.ones(len(frame))
     complete = frame.assign(**{name: design.frame[name].iloc[0] for name in fixed})
     kept = ~np.isnan(fit._mu(complete)[:, 0]) & frame[by].notna().all(axis=1).to_numpy() & (weights > 0)
     if not kept.any():

@@ -4,7 +4,7 @@ import functools
 import html
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,20 @@ from jaxqr.outcomes import Binary, Continuous, Survival, check_loss
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+COUNTS, SPREADS, QUALITY = range(3)  # the order of a table's facts
+
+
+class Fact(NamedTuple):
+    """The heading of a line below a table's estimates. Its `text` has a {} for each of the `names` in the formula."""
+
+    text: str
+    names: tuple[str, ...] = ()
+    rank: int = COUNTS
+
+    def __str__(self) -> str:
+        return self.text.format(*self.names)
 
 
 class Fitted(Surface):
@@ -181,24 +195,21 @@ class Fitted(Surface):
         if simultaneous:
             rows = np.eye(len(self.design.terms), self._joint.estimate.shape[1])
             columns = at_once(columns, self._joint.widening(rows[None], level), level)
-        about = {"response": self.design.response, "rows": len(self.design.y)}
+        about: dict[str, Any] = {"response": self.design.response, "rows": len(self.design.y)}
+        about |= {"unidentified": pairs} if (pairs := self._unidentified_pairs()) else {}
         return self._by_term(columns, interval=self._interval_name(level, simultaneous, method), **about)
 
-    def _facts(self) -> dict[str, list[str]]:
+    def _facts(self) -> dict[Fact, list[str]]:
         """What a table says below the estimates, for each level."""
         design, censored = self.design, self._dataset.outcome.censored(self._dataset.y)
-        counts = {"Observations": len(design.y)} | ({"Censored": censored.sum()} if censored.any() else {})
+        counts = {Fact("Observations"): len(design.y)} | ({Fact("Censored"): censored.sum()} if censored.any() else {})
         for role in filter(design.roles.__contains__, inputs.CLUSTER_ROLES):
-            counts[f"Clusters: {design.roles[role]}"] = len(design.labels(role))
+            counts[Fact("Clusters: {}", (design.roles[role],))] = len(design.labels(role))
         counts |= self._group_counts()
         facts = {name: [str(count)] * len(self.levels) for name, count in counts.items()}
         if not isinstance(self.outcome, Survival | Binary):
-            facts["Pseudo-R²"] = [f"{value:.3f}" for value in self.pseudo_r2()]
+            facts[Fact("Pseudo-R²", rank=QUALITY)] = [f"{value:.3f}" for value in self.pseudo_r2()]
         return facts
-
-    def _unidentified_pairs(self) -> set[tuple[float, str]]:
-        """The (level, coefficient) pairs to which the data set no limit."""
-        return set()
 
     def _scored(self, new: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         comparable(self.outcome)
@@ -221,13 +232,14 @@ class Fitted(Surface):
         named = self.design.roles.items()
         silent = NUMBERS_FOR, LABELS_IN, *(term.name for term in self._groupings)
         roles = "".join(f"; {role}: {name}" for role, name in named if not role.startswith(silent))
-        groups = "".join(f"; {name[0].lower()}{name[1:]} ({count:,})" for name, count in self._group_counts().items())
+        counts = self._group_counts().items()
+        groups = "".join(f"; {fact.text.lower().format(*fact.names)} ({count:,})" for fact, count in counts)
         return f"{len(self.design.y):,} rows{groups}{roles}"
 
-    def _group_counts(self) -> dict[str, int]:
+    def _group_counts(self) -> dict[Fact, int]:
         counts = {term.name: term.count for term in self._dataset.terms}
         kinds = (("Fixed effects" if term.law == "fixed" else "Groups", term) for term in self._groupings)
-        return {f"{kind}: {title(term)}": counts[term.name] for kind, term in kinds}
+        return {Fact(f"{kind}: {{}}", (title(term),)): counts[term.name] for kind, term in kinds}
 
 
 def comparable(outcome: Continuous) -> None:

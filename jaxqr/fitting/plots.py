@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.fitting import canvas
+from jaxqr.fitting import canvas, naming
 from jaxqr.fitting.canvas import BLUE, GREY, MARKERS, ORANGE, SERIES, Labels, text
 from jaxqr.fitting.surface import Surface
 
@@ -38,7 +38,7 @@ def coefficients(fit: Surface, table: pd.DataFrame, terms: Any, labels: Labels, 
     """A panel for each term, across τ. One level, many terms or one given axes get a line for each term."""
     columns, names = chosen(fit, terms), fit.design.terms
     some = terms is None and len(columns) < len(names)
-    note = table.attrs["interval"] + (f"; the {len(columns)} largest of {len(names)} coefficients" if some else "")
+    note = note_of(table) + (f"; the {len(columns)} largest of {len(names)} coefficients" if some else "")
     unfit_for_panels = len(columns) > FEW_PANELS or len(fit.levels) == 1
     if terms is None and unfit_for_panels if ax is None else np.size(ax) == 1 < len(columns):
         slopes = columns[1:] if terms is None and fit.design.intercept and columns[0] == 0 else columns
@@ -74,9 +74,9 @@ def effects(table: pd.DataFrame, labels: Labels, ax: Any) -> "Figure":
     titles, series = captions(panel, [text(term, labels) for term in keys[1]]), captions(apart, [""] * len(keys))
     if (count := series.nunique()) > len(SERIES):
         raise ValueError(f"by and at make {count} lines, and a plot can tell {len(SERIES)} apart: use fewer values")
-    cells = keys.groupby([1, *panel], sort=False).groups.values()
+    cells = [cell.index for _, cell in keys.groupby([1, *panel], sort=False)]
     size = canvas.PANEL if len(cells) > 1 else (5.5, 3.6)
-    figure, grid = canvas.panels(len(cells), ax, size, table.attrs["interval"], sharey=keys[1].nunique() == 1)
+    figure, grid = canvas.panels(len(cells), ax, size, note_of(table), sharey=keys[1].nunique() == 1)
     for axes, cell in zip(grid, cells, strict=True):
         lines = []
         for number, name in enumerate(series.unique()):
@@ -145,9 +145,18 @@ def traces(panels: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
 
 def setting(name: str, value: object, labels: Labels) -> str:
     """A column at a value, or the user's label for that."""
-    plain = f"{value:.6g}" if isinstance(value, float) else str(value)
-    whole = f"{name} = {plain}"
-    return text(whole, labels) if whole in (labels or {}) else f"{text(name, labels)} = {text(plain, labels)}"
+    return text(naming.setting(name, value, labels))
+
+
+def note_of(table: pd.DataFrame) -> str:
+    """How a table's intervals were made, and the levels at which some of it is not identified."""
+    levels = sorted({tau for tau, *_ in table.attrs.get("unidentified", ())})
+    return str(table.attrs["interval"]) + (f"; {not_identified(levels)}" if levels else "")
+
+
+def not_identified(levels: list[float]) -> str:
+    """A figure's warning about these levels."""
+    return f"not all identified by the data at τ = {checks.listed(levels)}"
 
 
 def _forest(fit: Surface, table: pd.DataFrame, columns: list[int], labels: Labels, ax: Any, note: str) -> "Figure":

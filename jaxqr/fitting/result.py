@@ -26,7 +26,8 @@ from jaxqr.fitting import (
     smooths,
     storage,
 )
-from jaxqr.fitting.fitted import Fitted
+from jaxqr.fitting.fitted import QUALITY, SPREADS, Fact, Fitted
+from jaxqr.fitting.naming import Labels
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.grouped.impute import Noise
 from jaxqr.inference.joint import Joint, Sampled, tries, widening_for
@@ -202,14 +203,22 @@ class Fit(Fitted):
         """The held-out pinball loss at each level. Each fold is left out of one refit."""
         return comparison.totals(self._pointwise("kfold", folds), "kfold")
 
-    def plot_smooths(self, terms: Any = None, level: float = 0.95, simultaneous: bool = False) -> "Figure":
+    def plot_smooths(
+        self,
+        terms: Any = None,
+        level: float = 0.95,
+        simultaneous: bool = False,
+        *,
+        labels: Labels = None,
+        ax: Any = None,
+    ) -> "Figure":
         """Each smooth with its band, at each level."""
         drawn, freedom = [], self.smooths()["edf"].unstack()
         for one in smooths.named(self.settings, terms):
             curve = self.curve(one.name, level, simultaneous)
             drawn.append(smooth_plots.Drawn(one.name, curve, freedom[one.name], smooths.places(self.design, one)))
         kind = ("simultaneous" if simultaneous else "pointwise") + " bands" + ", not calibrated" * (not self.calibrated)
-        return smooth_plots.figure(drawn, f"{100 * level:g}% {kind}")
+        return smooth_plots.figure(drawn, f"{100 * level:g}% {kind}", ax, labels)
 
     def plot_traces(self, tau: float | None = None, terms: Any = None) -> "Figure":
         """Each chain's draws and their histogram, at one level (by default the middle one)."""
@@ -280,16 +289,20 @@ class Fit(Fitted):
         plain = self.outcome == Continuous() and not self.settings.terms and not self.design.basis.defect
         return classical.solve(self.design, self.levels) if plain else None
 
-    def _facts(self) -> dict[str, list[str]]:
+    def _facts(self) -> dict[Fact, list[str]]:
         facts = super()._facts()
+        if any(term.law != "fixed" for term in groups.among(self.settings.terms)):
+            for (group, name), values in self.variance_components()["estimate"].groupby(level=[1, 2], sort=False):
+                if name != "sd(fixed effects)":
+                    facts[Fact("{}: {}", (group, name), SPREADS)] = [f"{value:#.3g}".rstrip(".") for value in values]
         if smooths.among(self.settings.terms):
             for name, values in self.smooths()["edf"].groupby(level=1, sort=False):
-                facts[f"{name}, edf"] = [f"{value:.1f}" for value in values]
+                facts[Fact("{}, edf", (name,), QUALITY)] = [f"{value:.1f}" for value in values]
         return facts
 
-    def _unidentified_pairs(self) -> set[tuple[float, str]]:
-        pairs = zip(self.levels, self._chosen or (), strict=False)
-        return {(tau, term) for tau, chosen in pairs for term in chosen.unidentified}
+    def _unidentified_pairs(self) -> list[tuple[float, str]]:
+        pairs = zip(self.levels.tolist(), self._chosen or (), strict=False)
+        return [(tau, term) for tau, chosen in pairs for term in chosen.unidentified]
 
     @functools.cached_property
     def _sandwich(self) -> intervals.OfSandwich:
@@ -329,6 +342,15 @@ class Fit(Fitted):
             for t, tau in enumerate(self.levels):
                 mu[:, t] += of_new_labels(terms, self._dataset.terms, [u[t] for u in effects], errors[t], tau)
         return mu
+
+    def _mu_as_fitted(self, rows: Any) -> np.ndarray:
+        """An estimated effect leans towards its group's own rows. One draw leaves them the errors that they had."""
+        if not self._groupings:
+            return self._mu(rows)
+        draw = {name: values[0, 0] for name, values in aligned(self._draws).items()}
+        terms = [inputs.columns(self.design, term, rows) for term in self.settings.terms]
+        mu = self.design.matrix(rows) @ draw["beta"].T + self.design.offset_in(rows)
+        return sum((term.times(draw[f"{term.name}_effect"]).T for term in terms), mu)
 
     def _heading(self) -> list[str]:
         settings, (chains, draws) = self.settings, self._draws["sigma"].shape[:2]

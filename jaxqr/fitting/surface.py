@@ -69,6 +69,14 @@ class Surface(ABC):
     def _mu(self, new: Any) -> np.ndarray:
         return self._linear(self.design.matrix(new), new)
 
+    def _mu_as_fitted(self, rows: Any) -> np.ndarray:
+        """For rows that were fitted, the quantiles that their responses can fairly be held against."""
+        return self._mu(rows)
+
+    def _unidentified_pairs(self) -> list[tuple[float, str]]:
+        """The (level, coefficient) pairs to which the data set no limit."""
+        return []
+
     @property
     def _groupings(self) -> list[Term]:
         """The terms that give each group effects of its own."""

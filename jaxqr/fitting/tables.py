@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks, files
-from jaxqr.fitting import typeset
+from jaxqr.fitting import naming, typeset
 from jaxqr.fitting.effects import as_list
-from jaxqr.fitting.fitted import Fitted
+from jaxqr.fitting.fitted import Fact, Fitted
 from jaxqr.fitting.typeset import Layout, Row
 
 STARS = 0.05, 0.01, 0.001
@@ -36,10 +36,10 @@ class _Model(NamedTuple):
     levels: list[float]
     rows: dict[tuple[float, tuple], Any]
     terms: Mapping[str, list[str]]  # the rows of each formula term
-    facts: Mapping[str, Mapping[float, str]]
+    facts: Mapping[Fact, Mapping[float, str]]
     response: str
     interval: str
-    doubtful: set[tuple[float, str]]
+    doubtful: set[tuple[float, tuple]]
 
 
 def table(
@@ -63,7 +63,7 @@ def table(
         format: "text", "markdown", "latex" or "html". The default is the one that `path` suggests, or text.
         terms: The terms to show, in order. The default shows all.
         tau: The levels to show. The default shows all.
-        labels: Text to print in place of the names of terms, columns and responses.
+        labels: Text to print in place of names. That of a column also shows in the terms that read it.
         intervals: Whether to print intervals, and not standard errors, beneath the estimates.
         stars: Whether to mark p-values below 0.05, 0.01 and 0.001.
         digits: Decimals. The default gives each row enough to show two digits of its standard errors.
@@ -75,8 +75,7 @@ def table(
         format = "text" if path is None else typeset.SUFFIXES.get(Path(path).suffix.lower(), "text")
     checks.choice("format", format, typeset.FORMATS)
     digits = None if digits is None else checks.count("digits", digits, least=0)
-    if not isinstance(labels := {} if labels is None else labels, Mapping):
-        raise TypeError(f"labels must map names to text, as in {{'educ': 'Schooling'}}, not {type(labels).__name__}")
+    labels = naming.checked(labels)
     several = fits if isinstance(fits, list | tuple) else [fits]
     named = dict(fits) if isinstance(fits, Mapping) else {f"({k})": fit for k, fit in enumerate(several, 1)}
     if not named:
@@ -86,26 +85,24 @@ def table(
     if absent := set(() if tau is None else checks.levels(tau)) - {at for _, at in columns}:
         raise ValueError(f"no fit has tau = {checks.listed(sorted(absent))}")
 
-    def label(name: object) -> str:
-        return str(labels.get(str(name), name))
-
     body = []
     for key in _keys(models, terms):
         found = [model.rows.get((at, key)) for model, at in columns]
         number = _formatter([row for row in found if row], digits)
         above, below = [], []
         for (model, at), row in zip(columns, found, strict=True):
-            marks = row and "*" * sum(stars and row.p_value < p for p in STARS) + "†" * ((at, key[0]) in model.doubtful)
+            marks = row and "*" * sum(stars and row.p_value < p for p in STARS) + "†" * ((at, key) in model.doubtful)
             above.append(number(row.estimate) + marks if row else "")
             spread = row and (f"[{number(row.lower)}, {number(row.upper)}]" if intervals else f"({number(row.se)})")
             below.append(spread or "")
-        parts = [label(key[0]), *(labels.get(f"{k} = {v}", f"{label(k)} = {label(v)}") for k, v in key[1:])]
+        parts = [naming.term(key[0], labels), *(naming.setting(*pair, labels) for pair in key[1:])]
         body += [Row(", ".join(parts), above), Row("", below)]
     facts = [
-        Row(label(name), [model.facts.get(name, {}).get(at, "") for model, at in columns])
-        for name in dict.fromkeys(name for model in models for name in model.facts)
+        Row(_fact_label(fact, labels), [model.facts.get(fact, {}).get(at, "") for model, at in columns])
+        for fact in sorted(dict.fromkeys(fact for model in models for fact in model.facts), key=lambda fact: fact.rank)
     ]
-    notes = _for_each([f"Response: {label(model.response)}" * bool(model.response) for model in models], named)
+    responses = [naming.term(model.response, labels) for model in models]
+    notes = _for_each([f"Response: {response}" * bool(response) for response in responses], named)
     notes += ["Intervals in brackets." if intervals else "Standard errors in parentheses."]
     notes += _for_each([model.interval for model in models], named)
     notes += [", ".join(f"{'*' * k} p < {p}" for k, p in enumerate(STARS, 1)) + "."] * stars
@@ -124,22 +121,30 @@ def _model(fit: Any, level: float, tau: Any) -> _Model:
     if isinstance(fit, Fitted):
         names, found = fit.design.terms, fit.summary(level=level)
         terms = {term: [names[j] for j in columns] for term, columns in fit.design.positions.items()}
-        facts, response, doubtful = fit._facts(), fit.design.response, fit._unidentified_pairs()
+        facts = fit._facts()
     elif isinstance(fit, pd.DataFrame) and fit.index.names[:2] == ["tau", "term"] and set(fit) >= NEEDED:
-        found, terms, response, doubtful = fit, {}, fit.attrs.get("response", ""), set()
+        found, terms = fit, {}
         for name in fit.index.unique("term"):
             terms.setdefault(name.partition("[")[0], []).append(name)
-        facts = {"Observations": [str(fit.attrs["rows"])] * len(fit.index.unique(0))} if "rows" in fit.attrs else {}
+        count = fit.attrs.get("rows")
+        facts = {Fact("Observations"): [str(count)] * len(fit.index.unique(0))} if count else {}
     else:
         raise TypeError(f"table needs results of fit or rq, or their effects or summary, not {type(fit).__name__}")
-    rows = {}
-    for (at, term, *values), row in zip(found.index, found.itertuples(index=False), strict=True):
-        shown = [f"{value:g}" if isinstance(value, float) else value for value in values]
-        rows[at, (term, *zip(found.index.names[2:], shown, strict=True))] = row
+
+    def key(at: float, term: str, *values: Any) -> tuple[float, tuple]:
+        return at, (term, *zip(found.index.names[2:], values, strict=False))
+
+    rows = {key(*entry): row for entry, row in zip(found.index, found.itertuples(index=False), strict=True)}
+    doubtful = {key(*entry) for entry in found.attrs.get("unidentified", ())}
     every = found.index.unique(0).tolist()
     levels = every if tau is None else [at for at in every if at in checks.levels(tau)]
     by_level = {name: dict(zip(every, values, strict=True)) for name, values in facts.items()}
-    return _Model(levels, rows, terms, by_level, response, found.attrs.get("interval", ""), doubtful)
+    response, interval = (found.attrs.get(name, "") for name in ("response", "interval"))
+    return _Model(levels, rows, terms, by_level, response, interval, doubtful)
+
+
+def _fact_label(fact: Fact, labels: Mapping[str, str]) -> str:
+    return labels.get(str(fact), fact.text.format(*(naming.term(name, labels) for name in fact.names)))
 
 
 def _keys(models: Sequence[_Model], terms: Any) -> list[tuple]:

@@ -63,7 +63,7 @@ def as_markdown(layout: Layout) -> str:
 
 
 def as_latex(layout: Layout) -> str:
-    """A tabular for the booktabs package, with its notes beneath at its own width. A caption makes it a float."""
+    """A tabular, shrunk if it is wider than the line, with its notes beneath. A caption makes it a float."""
     count, ends = len(layout.levels), list(itertools.accumulate((count for _, count in layout.models), initial=1))
 
     def line(label: str, cells: Sequence[str]) -> str:
@@ -89,11 +89,14 @@ def as_latex(layout: Layout) -> str:
     ]
     notes = rf"\parbox{{\wd0}}{{\footnotesize\raggedright {_latex(' '.join(layout.notes))}}}"
     lines = [r"\begingroup\setbox0=\hbox{%", *lines[:-1], lines[-1] + "}%"]
+    lines += [r"\ifdim\wd0>\linewidth\setbox0=\hbox{\resizebox{\linewidth}{!}{\copy0}}\fi"]
     lines += [r"\begin{tabular}{@{}l@{}}\copy0\\\noalign{\smallskip}", notes, r"\end{tabular}\endgroup"]
     if layout.caption:
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{_latex(layout.caption)}}}\smallskip", *lines]
         lines.append(r"\end{table}")
-    return "\n".join(lines) + "\n"
+    else:
+        lines[0] = r"\noindent" + lines[0]
+    return "\n".join([r"% needs \usepackage{booktabs,graphicx}", *lines]) + "\n"
 
 
 def as_html(layout: Layout) -> str:
@@ -138,6 +141,7 @@ _LATEX = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': "{''}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}"},
     **{"≤": r"$\leq$", "≥": r"$\geq$", "≠": r"$\neq$", "≈": r"$\approx$", "−": "$-$", "∞": r"$\infty$"},
+    "×": r"$\times$",
     **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),  # LaTeX has no commands for these
     "ς": r"$\varsigma$",
 }

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 import jaxqr
 from jaxqr import cli
@@ -101,6 +102,14 @@ def test_plots_of_groups_and_smooths(mixed, data):
     assert "for a new firm" in mixed.plot_quantiles("x").get_suptitle()
     points = mixed.plot_quantiles("x", at={"firm": "007"}, back_transform=True).axes[0].collections[0]
     np.testing.assert_allclose(points.get_offsets(), data.loc[data.firm == 7, ["x", "y"]])
+
+
+def test_a_chart_for_a_new_group_has_the_shape_of_the_effects():
+    rng, (label, t) = np.random.default_rng(0), np.divmod(np.arange(ROWS), 5)
+    slopes = stats.norm.ppf((np.arange(ROWS // 5) + 0.5) / (ROWS // 5))
+    rows = {"id": label, "t": t, "y": slopes[label] * t + rng.normal(size=ROWS) / 5}
+    fit = jaxqr.fit("y ~ t + (1 + t | id)", rows, [0.1, 0.25, 0.75, 0.99])
+    np.testing.assert_allclose(fit.predict({"t": [4]}).iloc[0], 4 * stats.norm.ppf(fit.levels), rtol=0.06)
 
 
 def test_a_label_that_lost_its_leading_zeros_is_still_known(mixed):

@@ -39,16 +39,19 @@ def shifts(
     spread = sum(old.times(values[0]).var() for old, values in zip(fitted, effects, strict=True))
     variance = np.minimum(variance, spread + (noise.sd * scales) ** 2)
 
-    new, among = np.zeros(len(X), bool), np.zeros(len(fitted[0].index))
+    new, (among, among_variance) = np.zeros(len(X), bool), np.zeros((2, len(fitted[0].index)))
     for term, old, values in zip(terms, fitted, effects, strict=True):
         if (unseen := term.index < 0).any():
             each = values.reshape(-1, term.values.shape[1])
-            variance += unseen * np.einsum("nq,nq->n", term.values @ (each.T @ each / len(each)), term.values)
+            covariance = each.T @ each / len(each)
+            variance += unseen * np.einsum("nq,nq->n", term.values @ covariance, term.values)
+            among_variance += np.einsum("nq,nq->n", old.values @ covariance, old.values)
             new, among = new | unseen, among + old.times(values[0])
 
     ratios = np.sqrt(variance) / scales
     found = _widening(ratios, ndtri(NODES), noise.quantiles, tau)
     if new.any():  # the effects of new groups may be skewed, as the fitted ones show
+        among = among[among_variance > 0] / np.sqrt(among_variance[among_variance > 0])  # slopes give each row its sd
         nodes = np.quantile(among - among.mean(), NODES)
         found[new] = _widening(ratios[new], nodes / (nodes.std() or 1), noise.quantiles, tau)
     return np.asarray(scales * found)

@@ -95,7 +95,7 @@ def table(
             above.append(number(row.estimate) + marks if row else "")
             spread = row and (f"[{number(row.lower)}, {number(row.upper)}]" if intervals else f"({number(row.se)})")
             below.append(spread or "")
-        parts = [naming.term(key[0], labels), *(naming.setting(*pair, labels) for pair in key[1:])]
+        parts = [naming.term(key[0], labels), *(naming.setting(name, value, labels) for name, value in key[1:])]
         body += [Row(", ".join(parts), above), Row("", below)]
     facts = [
         Row(_fact_label(fact, labels), [model.facts.get(fact, {}).get(at, "") for model, at in columns])

@@ -78,9 +78,11 @@ def main():
     parser.add_argument("--seed", type=int, default=2027, help="for the data")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    print("| Job | Tool | First call, s | Again, s |\n|---|---|---|---|")
     for name in arguments.jobs or jobs:
-        table = pd.DataFrame(jobs[name](arguments.seed)).T
-        print(f"\n{jobs[name].__doc__}, in seconds\n{table.round(2).to_string(na_rep='')}", flush=True)
+        for tool, times in jobs[name](arguments.seed).items():
+            first = f"{times['cold']:.2f}" if "cold" in times else ""
+            print(f"| {jobs[name].__doc__} | {tool} | {first} | {times['warm']:.2f} |", flush=True)
 
 
 main()

@@ -115,9 +115,9 @@ class Imputations:
         """The posterior mean of the errors' scale and law."""
         sample, (trend, added) = self.sample, self._trend(self.states.trend.mean(0))
         logs = {k: values.mean(0) for k, values in zip(sample.scaled, self.states.log_factors, strict=True)}
-        added, logs = ([some.get(k, np.zeros(t.count)) for k, t in enumerate(sample.terms)] for some in (added, logs))
+        each = [[some.get(k, np.zeros(t.count)) for k, t in enumerate(sample.terms)] for some in (added, logs)]
         least = LOWEST_SHARE * np.median(np.abs(sample.columns @ trend)) + LEAST_SCALE
-        return Noise(trend, added, list(map(np.exp, logs)), least, self.states.quantiles.mean(0, dtype=float))
+        return Noise(trend, each[0], list(map(np.exp, each[1])), least, self.states.quantiles.mean(0, dtype=float))
 
     @property
     def is_perfect(self) -> bool:
@@ -229,6 +229,7 @@ def _batch(samples: list[Sample]) -> Grouped:
         same[0].replace(values=np.array([t.values for t in same]), scale=np.array([[t.scale] for t in same]))
         for same in zip(*(sample.terms for sample in samples), strict=True)
     ]
+    low, high, weights = (np.array([getattr(one, name) for one in samples]) for name in ("low", "high", "weights"))
     return Grouped(
         X,
         first.constant,
@@ -236,7 +237,9 @@ def _batch(samples: list[Sample]) -> Grouped:
         terms,
         np.array([np.hstack([columns, *more]) for columns, more in zip(X, means, strict=True)]),
         first.scaled,
-        *(np.array([getattr(sample, name) for sample in samples]) for name in ("low", "high", "weights")),
+        low,
+        high,
+        weights,
         np.array([[sample.spread] for sample in samples]),
     )
 

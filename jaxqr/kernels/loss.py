@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxqr.core.axes import ColumnLanes, Lanes
 from jaxqr.core.products import UNROLL, einsum, inner, inner_last, once, times, total, transposed
-from jaxqr.kernels.model import Model, Rows, Screen
+from jaxqr.kernels.model import Model, Rows, Screen, Sparse
 
 FEW_COLUMNS, FEW_VALUES = 8, 6000  # up to these, written-out sums beat the call to a library's matrix product
 MANY_DESIGNS = 32  # lanes with an X of their own, from which the loss is quicker across lanes than across rows
@@ -49,6 +49,8 @@ def gradient(model: Model, beta: ColumnLanes) -> ColumnLanes:
             sums = einsum("tcm,tmp->tcp", slopes, rows.transposed).swapaxes(1, 2)
         else:
             sums = einsum("tpm,tcm->tpc", rows.X, slopes)
+        if rows.sparse is not None:
+            sums = jax.vmap(_sparse_transposed)(rows.sparse, once(slopes), sums)
         return rest + sums.astype(beta.dtype).swapaxes(0, 1).reshape(beta.shape)
 
     def exact() -> Array:
@@ -74,10 +76,28 @@ def _small(rows: Rows) -> bool:
 def _on_rows(model: Model, rows: Rows, offset: ColumnLanes, method: str) -> Array:
     """The outcome's loss or slope, as (problems, chains, rows)."""
     problems, columns, _ = rows.X.shape
-    offset = offset.reshape(columns, problems, -1).astype(rows.X.dtype)
+    offset = offset.reshape(len(offset), problems, -1)
+    if rows.sparse is not None:
+        offset = once(einsum("tqp,ptc->qtc", rows.sparse.matrix, offset))
+    offset, others = jnp.split(offset.astype(rows.X.dtype), [columns])
     if _small(rows):
         change = inner(offset[..., None], rows.X.swapaxes(0, 1)[:, :, None])
     else:
         change = einsum("tcp,tpm->tcm", jnp.moveaxis(offset, 0, -1), rows.X)
+    if rows.sparse is not None:
+        change += jax.vmap(_sparse_times, (0, 1))(rows.sparse, others)
     outcome, tau = jax.tree.map(lambda v: v.reshape(problems, -1, 1).astype(rows.y.dtype), (model.outcome, model.tau))
     return jnp.asarray(getattr(outcome, method)(rows.y, rows.mu + change, tau))
+
+
+def _sparse_times(sparse: Sparse, coefficients: Array) -> Array:
+    """For one problem, from (sparse columns, chains) to (chains, rows)."""
+    looked_up = coefficients.at[sparse.index].get(mode="promise_in_bounds")
+    return inner(looked_up.swapaxes(1, 2), sparse.values[:, None])
+
+
+def _sparse_transposed(sparse: Sparse, slopes: Array, of_dense: Array) -> Array:
+    """For one problem, X'v as (columns, chains), given that of the dense columns."""
+    sums = jnp.zeros((len(sparse.matrix) - len(of_dense), len(slopes)), slopes.dtype)
+    sums = sums.at[sparse.index].add(sparse.values[..., None] * slopes.T, mode="promise_in_bounds")
+    return jnp.asarray(sparse.matrix.T @ jnp.vstack([of_dense, sums]))

@@ -22,6 +22,14 @@ class Pilot(NamedTuple):
     root: SquareLanes  # a square root of the covariance
 
 
+class Sparse(NamedTuple):
+    """Columns that are mostly zero, for each problem."""
+
+    matrix: Numeric  # (problems, columns, columns): from β to the coefficients of the dense columns, and then of these
+    index: Numeric  # (problems, most values in a row, rows): the column of each value
+    values: Numeric
+
+
 class Rows(NamedTuple):
     """Some rows for each problem. These have no lane axis: a problem's lanes are its chains."""
 
@@ -30,6 +38,7 @@ class Rows(NamedTuple):
     mu: Numeric  # the same shape: fitted values at the pilot's centre
     weights: Numeric
     transposed: Numeric = None  # a large X again, as (problems, rows, columns): X'v is then twice as quick on a CPU
+    sparse: Sparse | None = None  # with it, X has only the dense columns
 
 
 class Screen(NamedTuple):

@@ -25,6 +25,11 @@ def fit(data):
     return jaxqr.fit("log(y) ~ x * g + I(x**2) + z", data, LEVELS)
 
 
+def test_a_surface_has_slopes_although_some_of_its_columns_move_only_by_rounding(data):
+    slopes = jaxqr.fit("log(y) ~ te(x, z)", data[data.g == "a"], 0.5).effects()
+    assert (abs(slopes["estimate"] - [0.5, 0.2]) < 3 * slopes["se"]).all()
+
+
 def test_effects_are_the_contrasts_that_calculus_gives(fit, data):
     weights = {"x": 1, "I(x ** 2)": 2 * data.x.mean()} | {f"x:g[T.{k}]": (data.g == k).mean() for k in "bc"}
     np.testing.assert_allclose(fit.effects("x")[COLUMNS], fit.contrast(weights)[COLUMNS], rtol=1e-5)

@@ -190,6 +190,15 @@ def test_a_chart_shows_each_subgroup_above_its_bands(fit, data):
     assert boys.get_title() == "Boys" and len(bands) == 3 and all(band.zorder < points.zorder for band in bands)
 
 
+def test_exact_fixed_effects_are_drawn_without_bands(data):
+    assert len(jaxqr.rq("y ~ x + fe(firm)", data).plot_quantiles().axes[0].collections) == 1
+
+
+def test_a_column_may_be_called_term(data):
+    found = jaxqr.rq("y ~ x * term", data.assign(term=data.g)).effects("x", by="term")
+    assert cells(jaxqr.table(found, "html"))[1][0] == "x, term = f"
+
+
 def test_a_wild_row_does_not_flatten_the_curves(data):
     axes = jaxqr.rq("y ~ x", data.assign(y=data.y.mask(data.index == 0, 1e6)), LEVELS).plot_quantiles().axes[0]
     assert axes.get_ylim()[1] < 20 and "beyond the frame" in axes.texts[0].get_text()

@@ -101,6 +101,8 @@ def sandwich_errors(
 class RqFit(Fitted):
     """Exact classical estimates."""
 
+    _bands_with_groups = False
+
     def __init__(
         self,
         design: Design,

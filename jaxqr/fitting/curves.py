@@ -54,13 +54,16 @@ def quantiles(
     values = {value: _grid(fit, x, rows) for value, rows in parts.items()}
     new = pd.concat([pd.DataFrame(held | {x: grid} | ({} if by is None else {by: v})) for v, grid in values.items()])
     link, new = inverse.of_response(fit.design, options["back_transform"]), new.reset_index(drop=True)
-    if len(fit.levels) <= MOST_LEVELS or not is_numeric(fit, x) if bands is None else bands:
+    if bands is None:
+        bands = (len(fit.levels) <= MOST_LEVELS or not is_numeric(fit, x)) and (fit._bands_with_groups or not grouping)
+    if bands:
         table = fit.predict_interval(new, **options)
     else:
         table = pd.concat({"estimate": fit.predict(new, back_transform=options["back_transform"])}, axis=1)
 
     notes = [f"at {checks.listed((naming.setting(*pair, labels) for pair in held.items()), 4)}"] * bool(held)
-    notes += [f"for a new {naming.term(name, labels)}" for name in grouping if name not in (*held, x, by)]
+    unnamed = [naming.term(name, labels) for name in grouping if name not in (*held, x, by)]
+    notes += [f"for a new {' and '.join(unnamed)}"] * bool(unnamed)
     doubtful = sorted({tau for tau, _ in fit._unidentified_pairs()})
     note = "; ".join([*notes, *table.attrs.values(), *[not_identified(doubtful)] * bool(doubtful)])
     figure, grid = canvas.panels(len(parts), ax, (6.4, 4.2) if by is None else (4.2, 3.8), note, sharey=True)

@@ -22,6 +22,7 @@ from jaxqr.outcomes import Continuous, Survival
 STEP = 1e-5  # of a column's spread, for central differences: rounding and curvature both cost under 1e-9
 SECTIONS, ZOOMS = 200, 3  # in the search for a jump, which ends at 1e-7 of the column's range
 JUMP = 0.5  # of the largest change is still there after the last zoom
+ROUNDING = 1e-11  # of a column of the design: a smaller change is no change
 MOST_CELLS = 5000  # of a table, at one level
 
 
@@ -179,10 +180,11 @@ def _refuse_jumps(fit: Surface, name: str) -> None:
 
     # Each column is followed in a row in which it is largest, since an interaction may be zero in most.
     some = spread_rows(len(frame))
-    rows = np.unique(some[np.abs(fit._coefficient_rows(frame.iloc[some].reset_index(drop=True))).argmax(0)])
+    heights = np.abs(fit._coefficient_rows(frame.iloc[some].reset_index(drop=True)))
+    rows = np.unique(some[heights.argmax(0)])
     grid = np.nanquantile(frame[name], np.linspace(0, 1, SECTIONS + 1))
     found = changes(rows, np.tile(grid, (len(rows), 1)))
-    if not len(columns := np.flatnonzero(found.any((0, 1)))):
+    if not len(columns := np.flatnonzero(found.max((0, 1)) > ROUNDING * heights.max(0))):
         return
     row, place = np.divmod(found[..., columns].reshape(-1, len(columns)).argmax(0), SECTIONS)
     grids, each, sizes = np.tile(grid, (len(columns), 1)), np.arange(len(columns)), []

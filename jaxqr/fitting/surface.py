@@ -20,6 +20,7 @@ class Surface(ABC):
     """The fitted quantiles of one response. `beta` is (levels, terms)."""
 
     _dataset: Dataset
+    _bands_with_groups = True  # whether predictions have intervals where there are group terms
 
     def __init__(self, design: Design, levels: np.ndarray, beta: np.ndarray, outcome: Continuous) -> None:
         self.design, self.levels, self.beta, self.outcome = design, levels, beta, outcome

@@ -124,7 +124,7 @@ def _model(fit: Any, level: float, tau: Any) -> _Model:
         facts = fit._facts()
     elif isinstance(fit, pd.DataFrame) and fit.index.names[:2] == ["tau", "term"] and set(fit) >= NEEDED:
         found, terms = fit, {}
-        for name in fit.index.unique("term"):
+        for name in fit.index.unique(1):
             terms.setdefault(name.partition("[")[0], []).append(name)
         count = fit.attrs.get("rows")
         facts = {Fact("Observations"): [str(count)] * len(fit.index.unique(0))} if count else {}

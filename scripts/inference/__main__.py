@@ -14,6 +14,7 @@ from pathlib import Path
 import designs
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import jaxqr
 
@@ -143,6 +144,23 @@ def outcomes(sets):
         )
 
 
+def centiles(_):
+    """Kolmogorov and Smirnov's test that the centiles of held-out rows are uniform, over five folds of real data."""
+    from sklearn.datasets import load_diabetes
+    from statsmodels.datasets import engel
+
+    cases = {
+        "Diabetes": ("log(target) ~ s(bmi) + bp + s5", load_diabetes(as_frame=True).frame),
+        "Engel's households": ("foodexp ~ income", engel.load_pandas().data),
+    }
+    for title, (formula, data) in cases.items():
+        folds = np.random.default_rng(SEED).permutation(len(data)) % 5
+        found = pd.concat(jaxqr.fit(formula, data[folds != k], GRIDS[9]).cdf(data[folds == k]) for k in range(5))
+        test, tails = stats.kstest(found, "uniform"), (found < 0.05) | (found > 0.95)
+        labels = {"Data": title, "Formula": f"`{formula}`", "Rows": len(data)}
+        yield labels | {"distance": test.statistic, "p": test.pvalue, "outside 0.05 to 0.95": tails.mean()}
+
+
 def spread(hits):
     coverage = np.mean(hits, 0)
     return {"mean": coverage.mean(), "least": coverage.min(), "most": coverage.max()}
@@ -153,7 +171,7 @@ def line(cells):
 
 
 def main():
-    sections = {section.__name__: section for section in (size, power, effects, outcomes)}
+    sections = {section.__name__: section for section in (size, power, effects, outcomes, centiles)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--sets", type=int, help=f"data sets for the cheapest cells, in place of {SETS}")

@@ -72,6 +72,17 @@ def times(rng, levels, later, rows=400, clusters=0):
     return Case("y ~ x + d + z", data, truth, {"outcome": Survival("seen")} | dependence(clusters))
 
 
+def frail_times(rng, levels, rows=400, groups=50):
+    """Each group has an intercept of its own, and z, which has no effect, is alike within a group."""
+    data, scores = predictors(rng, rows, groups), stats.norm.ppf(levels)
+    x, d = data["x"], data["d"]
+    full = 1 + x + d / 2 + rng.normal(size=groups)[data["firm"]] + (1 + x / 2) * rng.normal(size=rows)
+    end = 2 + 1.5 * x - d + 2 * rng.normal(size=rows)
+    data |= {"y": np.minimum(full, end), "seen": full <= end}
+    truth = np.array([1, 1, 0.5, 0]) + np.outer(scores, [1, 0.5, 0, 0])
+    return Case("y ~ x + d + z + (1 | firm)", data, truth, {"outcome": Survival("seen")})
+
+
 def weibull(rng, levels, rows=400):
     """Follow-up ends at a uniform time, which is shorter for large x."""
     data = predictors(rng, rows)
@@ -130,6 +141,7 @@ OUTCOMES = {
     "Survival; n = 400, heavy": partial(times, later=0.7),
     "Survival; n = 2,000, heavy": partial(times, later=0.7, rows=2000),
     "Survival; 50 clusters of 20": partial(times, later=2.0, rows=1000, clusters=50),
+    "Survival; random intercepts for 50 groups of 8": frail_times,
     "Survival; n = 400, Weibull times": weibull,
     "Survival; n = 1,000, follow-up ends early": cut_short,
     "A limit for each row; n = 400": limits,

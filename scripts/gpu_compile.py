@@ -125,7 +125,8 @@ def jobs(scale):
         "spike": lambda: fit("x0 ~ .", tall, prior=priors.SpikeAndSlab()),
         "binary": lambda: fit("I(x0 > 0) ~ x1", tall, outcome=outcomes.Binary()),
         "censored": lambda: fit("np.maximum(x0, -1) ~ x1", tall, outcome=outcomes.Censored(-1)),
-        "groups": lambda: fit("x0 ~ x1", tall | {"g": np.arange(5000 * scale) // 10}, group="g"),
+        "groups": lambda: fit("x0 ~ x1", tall | {"g": np.arange(5000 * scale) // 10}, group="g", scale=1.0),
+        "smooth": lambda: fit("x0 ~ s(x1) + x2", tall),
         "wide": lambda: fit("x0 ~ .", wide, prior=priors.Lasso()),
         "bootstrap": lambda: jaxqr.rq("x0 ~ .", tall).summary("boot"),
     }

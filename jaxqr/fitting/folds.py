@@ -42,7 +42,8 @@ def held_out(dataset: Dataset, settings: Settings, fold: np.ndarray, thin: int) 
             for first in range(0, len(jobs), at_once):
                 runner.each_in_numpy(functools.partial(refit, bar.update), jobs[first : first + at_once])
 
-    runner.on_suited_device(lanes.fit_cost(*X.shape, len(levels), settings.chains, settings.sweeps), refit_all)
+    cost = lanes.fit_cost(len(X), X.shape[1], len(levels), settings.chains, settings.sweeps)
+    runner.on_suited_device(cost, refit_all)
     return mu
 
 

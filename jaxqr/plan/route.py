@@ -40,8 +40,9 @@ def routed(model: Model, moves: str) -> Model:
     def lanes_first(leaf: Numeric) -> Numeric:
         return jnp.moveaxis(jnp.asarray(leaf), -1, 0) if leaf.ndim > 1 else jnp.asarray(leaf)[:, None]
 
-    problems = jax.tree.map(lanes_first, as_problem(model))
-    problems = problems._replace(tau=jnp.broadcast_to(problems.tau, (lane_count(model), 1)), offset=0.0, jitter=0.0)
+    problems = jax.tree.map(lanes_first, as_problem(model)._replace(design_effect=None))
+    tau = jnp.broadcast_to(problems.tau, (lane_count(model), 1))
+    problems = problems._replace(tau=tau, offset=0.0, jitter=0.0, design_effect=1.0)
     with jax.default_matmul_precision("highest"):
         found = approximate(problems)
     return model.replace(pilot=Pilot(*(jnp.moveaxis(part, 0, -1) for part in found[:3])))

@@ -50,7 +50,8 @@ def crash(d, level):
 
 normal = stats.norm.ppf
 FOUR = "s(x) + s(z) + s(v) + s(w)"
-DESIGNS = {
+# The method's constants were chosen on other data sets of these designs.
+FAMILIAR = {
     "sine, normal": Design(500, lambda d, u: np.sin(TURN * d.x) + 0.5 * normal(u)),
     "bump, growing spread": Design(1000, lambda d, u: bump(d.x) + (0.5 + 2 * d.x) * normal(u), spread="s(x)"),
     "skewed": Design(500, lambda d, u: 2 * np.sin(1.5 * TURN * d.x) + standard_gamma(u, 3)),
@@ -90,3 +91,30 @@ DESIGNS = {
         "s(x, bs='cc')",
     ),
 }
+# These were written once the method was fixed.
+UNSEEN = {
+    "chirp, Laplace": Design(800, lambda d, u: np.sin(2 * TURN * d.x**2) + 0.4 * stats.laplace.ppf(u)),
+    "step, 120 rows": Design(120, lambda d, u: np.tanh(8 * (d.x - 0.4)) + 0.4 * normal(u)),
+    "Weibull, changing shape": Design(
+        1500, lambda d, u: (1 + np.sin(np.pi * d.x)) * stats.weibull_min.ppf(u, 1.2 + 3 * d.x), spread="s(x)"
+    ),
+    "shares, changing shape": Design(700, lambda d, u: stats.beta.ppf(u, 2 + 6 * d.x**2, 8 - 6 * d.x), spread="s(x)"),
+    "tails that thin, 3,000 rows": Design(
+        3000, lambda d, u: np.sqrt(d.x + 0.05) * np.cos(7 * d.x) + 0.5 * stats.t.ppf(u, 2.5 + 12 * d.x**2)
+    ),
+    "two smooths, Gumbel": Design(
+        800,
+        lambda d, u: np.log(d.x + 0.1) + np.cos(5 * d.z) + (0.3 + 0.5 * d.z) * stats.gumbel_r.ppf(u),
+        "s(x) + s(z)",
+        "s(x, k=20) + s(z, k=20)",
+        "s(z)",
+    ),
+    "varying coefficient": Design(
+        700,
+        lambda d, u: d.x**2 + 2 * d.z * np.sin(5 * d.x) + 0.3 * stats.logistic.ppf(u),
+        "s(x) + s(x, by=z)",
+        "s(x, k=20) + s(x, by=z, k=20)",
+    ),
+    "monotone": Design(400, lambda d, u: 3 * d.x / (0.15 + d.x) + 0.5 * normal(u), "s(x, monotone='increasing')"),
+}
+DESIGNS = FAMILIAR | UNSEEN

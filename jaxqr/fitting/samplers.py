@@ -8,7 +8,6 @@ from jaxqr.core.axes import Draws
 from jaxqr.fitting.chains import Chains
 from jaxqr.fitting.settings import Settings
 from jaxqr.plan.build import Plan
-from jaxqr.plan.groups import draws as of_groups
 
 
 class Independent:
@@ -21,7 +20,7 @@ class Independent:
 
     def run(self, draws: int, thin: int) -> Draws:
         """So many draws for each copy."""
-        beta = [of_groups.of_beta(plan.groups, self._rng, (self._copies, draws)) for plan in self._plans if plan.groups]
+        beta = [plan.normal_draws(self._rng, (self._copies, draws)) for plan in self._plans]
         sigma = [plan.calibrated.sigma * plan.restore.size for plan in self._plans if plan.calibrated]
         return {"beta": np.stack(beta, 2), "sigma": np.tile(sigma, (self._copies, draws, 1))}
 
@@ -33,6 +32,6 @@ def start(
     plans: Sequence[Plan], copies: int, width: int, settings: Settings, count: Callable[[int], object]
 ) -> Sampler:
     """The arguments are those of `Chains`."""
-    if plans[0].is_normal:
+    if all(plan.is_normal for plan in plans):
         return Independent(plans, copies, settings.seed)
     return Chains(plans, copies, width, settings, count)

@@ -14,7 +14,7 @@ from jaxqr.plan import coordinates, route
 from jaxqr.plan.calibrate import Calibrated, calibrate, tiles, too_wide
 from jaxqr.plan.dataset import Dataset, Units, stacked
 from jaxqr.plan.fence import within_reach
-from jaxqr.plan.groups.draws import completed
+from jaxqr.plan.groups.draws import completed, of_beta
 from jaxqr.plan.groups.pool import Pooled, pool
 from jaxqr.plan.groups.sample import is_imputed, refuse_fixed_effects
 from jaxqr.plan.locate import locate
@@ -57,8 +57,19 @@ class Plan(NamedTuple):
 
     @property
     def is_normal(self) -> bool:
-        """Whether β's law is the pooled one of the imputations, so that no chain is needed."""
-        return self.groups is not None and not self.groups.plain.terms and self.weak
+        """Whether β's law is the normal one of the smooths or of the groups' imputations, so that no chain is needed."""
+        if not self.weak or self.model.terms:
+            return False
+        if self.smooths and self.calibrated:
+            return self.smooths.whole and self.calibrated.weights is None
+        return self.groups is not None
+
+    def normal_draws(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Of β, if it `is_normal`."""
+        if self.smooths:
+            return self.smooths.of_beta(rng, shape)
+        assert self.groups is not None
+        return of_beta(self.groups, rng, shape)
 
 
 def as_given(spec: Spec, X: Numeric, y: Numeric, tau: Numeric, **parts: Numeric) -> Model:

@@ -156,7 +156,7 @@ class Default(Bayesian):
     def _sample(self, tile: Tile, spec: Spec) -> Sampled:
         datasets = tile.datasets(self.options(tile.scenario))
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
-        summary = _independent(plans, tile) if plans[0].is_normal else _chained(plans, tile)
+        summary = _independent(plans, tile) if all(plan.is_normal for plan in plans) else _chained(plans, tile)
         if plans[0].smooths or plans[0].groups:
             summary = _with_terms(summary, plans, tile)
         size, settled = np.array([plan.restore.size for plan in plans]), np.array([plan.settled for plan in plans])
@@ -174,8 +174,8 @@ def _chained(plans: list[Plan], tile: Tile) -> Summary:
 
 def _independent(plans: list[Plan], tile: Tile) -> Summary:
     """As many draws as a chain would keep, where β's law is normal."""
-    pairs = [(plan.groups, np.random.default_rng(seed)) for plan, seed in zip(plans, tile.seed, strict=True)]
-    draws = np.stack([of_groups.of_beta(one, rng, (tile.draws,)) for one, rng in pairs if one], -1)
+    streams = map(np.random.default_rng, tile.seed)
+    draws = np.stack([plan.normal_draws(rng, (tile.draws,)) for plan, rng in zip(plans, streams, strict=True)], -1)
     sd, ones = draws.std(0, ddof=1), np.ones(len(plans))
     return Summary(draws.mean(0), sd, sd / tile.draws**0.5, draws[:KEPT], ones, 0 * ones, {})
 

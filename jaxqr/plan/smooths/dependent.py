@@ -6,7 +6,6 @@ which needs no model, then adds whatever more it sees along the smooths' broades
 """
 
 import numpy as np
-from scipy.signal import lfilter
 
 from jaxqr.plan.absorb import sums_by
 from jaxqr.plan.algebra import compare
@@ -32,6 +31,8 @@ def modelled(
         shared = (np.vdot(sums, sums) - squares) / (sizes @ sizes - rows + TINY)
         excess += np.clip(shared, 0, MOST_SHARED * squares / rows) * (columns.T @ columns - own)
     if dependence.periods is not None:
+        from scipy.signal import lfilter  # which takes half a second to import
+
         sums, sizes, columns = (sums_by(dependence.periods, values[None])[0] for values in (errors, present, weighted))
         lagged = [np.vdot(sums[lag:], sums[:-lag]) / (sizes[lag:] @ sizes[:-lag] + TINY) for lag in (1, 2, 3)]
         next_to, most = max(lagged[0], 0), MOST_SHARED * squares / rows + TINY

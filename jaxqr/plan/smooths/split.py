@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,13 @@ class Learnt(NamedTuple):
     def by_term(self, effects: np.ndarray) -> list[np.ndarray]:
         """Each smooth's part of the last axis."""
         return np.split(effects, np.cumsum([term.values.shape[1] for term in self.terms[:-1]], dtype=int), -1)
+
+    def of_beta(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Draws whose mean is exact."""
+        errors = np.hstack([self.shared, self.own])[: self.columns]
+        normals = rng.normal(size=(math.prod(shape), self.columns))
+        beta = self.mean[: self.columns] + (normals - normals.mean(0)) @ np.linalg.qr(errors.T, "r")
+        return np.asarray(beta.reshape(*shape, -1))
 
     def remainder(self, dataset: Dataset) -> Dataset:
         """The data set with the fitted smooths as an offset, in the same working units."""

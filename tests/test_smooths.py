@@ -125,6 +125,15 @@ def test_each_category_gets_a_curve_and_a_mean(by):
     assert len(fit.design.terms) == 2 and np.ptp(fit.smooths().loc[0.5, "edf"]) > 4
 
 
+@pytest.mark.parametrize("beside", ["C(g)", "factor(g) * z"])
+def test_numbers_that_are_labels_elsewhere_get_a_curve_each(beside):
+    data = sample().eval("g = 1 + 2 * (g == 'b')")
+    middle = np.where(data.g == 1, np.sin(6 * data.x), 3 + data.x)
+    fit = quick(f"y ~ {beside} + s(x, by=g)", data.assign(y=middle + 0.3 * data.e), 0.5)
+    assert list(fit.smooths().loc[0.5].index) == ["s(x):C(g)[1]", "s(x):C(g)[3]"]
+    assert error(fit.predict(data)[0.5], middle) < 0.08
+
+
 def test_a_varying_coefficient():
     data = sample().eval("z = 100 * z - 30").eval("y = z * (2 + sin(6 * x)) + 10 * e")
     fit = quick("y ~ s(x, by=z)", data)

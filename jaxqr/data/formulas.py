@@ -151,6 +151,7 @@ def _right_side(formula: str, response: Factor, text: str, columns: tuple[str, .
     if INTERCEPT in ordinary:
         centred = {term[0]: _centred(term[0]) for term in ordinary if len(term) == 1}
         ordinary = [tuple(centred.get(factor, factor) for factor in term) for term in ordinary]
+    smooths = special.by_labels(smooths, ordinary, groupings)
     ordinary += special.main_effects(smooths, ordinary, groupings)
     if twice := [one.name for place, one in enumerate(smooths) if one in smooths[:place]]:
         raise ValueError(f"the formula has {twice[0]} twice")

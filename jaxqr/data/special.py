@@ -105,6 +105,20 @@ def smooth(factor: Factor) -> Smooth:
     return Smooth(name, variables, by, options)
 
 
+def by_labels(smooths: Sequence[Smooth], terms: Sequence[Term], groupings: Sequence[Grouping]) -> list[Smooth]:
+    """A `by` that the formula takes for labels elsewhere, as in C(g) or (1 | g), is labels even if they are numbers."""
+    labels = {_unlabelled(factor) for term in terms for factor in term if _unlabelled(factor) != factor.name}
+    labels |= {name for one in groupings for name in one.by}
+
+    def relabelled(smooth: Smooth) -> Smooth:
+        if smooth.by is None or smooth.by.name not in labels:
+            return smooth
+        by = _factor(ast.Call(ast.Name("C"), [smooth.by.tree], []))
+        return dataclasses.replace(smooth, name=smooth.name.removesuffix(smooth.by.name) + by.name, by=by)
+
+    return list(map(relabelled, smooths))
+
+
 def main_effects(smooths: Sequence[Smooth], terms: Sequence[Term], groupings: Sequence[Grouping]) -> list[Term]:
     """A smooth averages to zero, so its `by` needs a term of its own. These are the ones that the formula lacks."""
     present = {_unlabelled(term[0]) for term in terms if len(term) == 1}

@@ -141,10 +141,13 @@ def test_a_varying_coefficient():
     assert error(fit.coef.loc["z", 0.5] + curve, 2 + np.sin(6 * curve.index)) < 0.08
 
 
-def test_a_surface_and_its_plot():
+def test_a_surface_its_slope_and_its_plot():
     data = sample().eval("y = sin(3 * x * (1 + z)) + 0.3 * e")
     fit = quick("y ~ s(x) + te(x, z)", data)
     assert error(fit.predict(data)[0.5], data.y - 0.3 * data.e) < 0.08
+    slope = (3 * (1 + data.z) * np.cos(3 * data.x * (1 + data.z))).mean()
+    found = fit.effects("x").loc[0.5].iloc[0]
+    assert abs(found["estimate"] - slope) < 3 * found["se"] < 0.4
     titles = [axes.get_title().split(", edf")[0] for axes in fit.plot_smooths().axes if axes.get_title()]
     assert titles == ["s(x)", *(f"te(x, z) at τ = {tau}" for tau in LEVELS)]
 

@@ -119,10 +119,9 @@ class Smooth(Term):
         """Each product of a constant, a line or a bend in every variable, but for the constant one."""
         values, blocks = np.ones((len(rows[self.of[0]]), 1)), np.zeros(1, int)
         for name, one in zip(self.of, found, strict=True):
-            parts = np.ones((len(one.line), 1)), one.line, one.bends
-            curves = one.curves(rows[name], np.hstack(parts))
+            curves = np.insert(one.curves(rows[name], np.hstack([one.line, one.bends])), 0, 1.0, 1)
             values = (values[:, :, None] * curves[:, None]).reshape(len(curves), values.shape[1] * curves.shape[1])
-            blocks = (3 * blocks[:, None] + np.arange(3).repeat([part.shape[1] for part in parts])).ravel()
+            blocks = (3 * blocks[:, None] + np.arange(3).repeat([1, one.line.shape[1], one.bends.shape[1]])).ravel()
         bent = (blocks % 3 == 2) | (blocks // 3 == 2)
         return (values * np.where(bent, 1, STRAIGHT_SIZE))[:, 1:], tuple(np.where(bent, blocks, STRAIGHT)[1:].tolist())
 

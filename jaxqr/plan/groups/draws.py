@@ -62,7 +62,7 @@ def completed(draws: Draws, pooled: Sequence[Pooled]) -> Draws:
             for name, values in _spreads(one, level, k).items():
                 room(f"{term.name}_{name}", length, *values.shape[1:])[:, :, t] = size * values[taken]
         if curves := one.plain.terms:
-            noise = size * curve_noise(one, level)[:, -sum(term.values.shape[1] for term in curves) :]
+            noise = size * curve_noise(one.linear, level)[:, -sum(term.values.shape[1] for term in curves) :]
             parts = np.split(noise, np.cumsum([term.values.shape[1] for term in curves[:-1]], dtype=int), 1)
             for term, part in zip(curves, parts, strict=True):
                 found[f"{term.name}_effect"][:, :, t] += part[taken]

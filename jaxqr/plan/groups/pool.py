@@ -122,8 +122,7 @@ class _Problem:
         if self.link:
             covariance += counts.doubt(dataset, found)
 
-        curves = found.sample.columns[:, (first := X.shape[1] + 1 - found.sample.intercept) :]
-        y = X @ (fits.mean(0) - own) + curves @ level.coefficients[:, first:].mean(0) + self.reference.y
+        y = X @ (fits.mean(0) - own) + _curves(linear, level) + self.reference.y
         (origin, size), matrix = dataset.units, dataset.basis.white.matrix
         plain = dataclasses.replace(
             self.reference,
@@ -162,10 +161,25 @@ class _Problem:
         return found
 
 
-def curve_noise(pooled: Pooled, level: Level) -> np.ndarray:
+def _curves(linear: Linear, level: Level) -> np.ndarray | float:
+    """What to add to the last imputation's errors, for the curves to be fitted afresh.
+
+    Those errors are about one draw of the curves, so adding the mean curves would leave that draw's noise in them.
+    The part of the noise that lies along X is already taken out by the pooling.
+    """
+    sample = linear.found.sample
+    if not sample.curves:
+        return 0.0
+    curves, X = np.hstack(sample.curves), sample.X
+    drawn, moved = (values[:, -curves.shape[1] :] for values in (level.coefficients, curve_noise(linear, level)))
+    noise = curves @ (drawn[-1] - drawn.mean(0) - moved[-1])
+    return np.asarray(curves @ drawn.mean(0) + noise - X @ (noise @ X) / len(X))
+
+
+def curve_noise(linear: Linear, level: Level) -> np.ndarray:
     """How each imputation's effects move the coefficients of the sample's `columns`, as (imputations, columns)."""
-    found, columns = pooled.linear.found, pooled.linear.found.sample.columns
-    weighted = columns * (pooled.linear.curvature * found.sample.weights)[:, None]
+    found, columns = linear.found, linear.found.sample.columns
+    weighted = columns * (linear.curvature * found.sample.weights)[:, None]
     centred = [values - values.mean(0) for values in level.effects]
     pulls = [effects_on_rows(found.sample.terms, one) @ weighted for one in zip(*centred, strict=True)]
     matrix = weighted.T @ columns + np.diag(1 / (1 / found.states.location.prior).mean(0))

@@ -59,6 +59,14 @@ def fit(rows: Rows, middle: Middle, tau: float) -> Level:
     return Level(centre + change, *weighed.errors(departure))
 
 
+def correlation_root(levels: np.ndarray) -> np.ndarray:
+    """Of the levels' own normals: the correlation of their scores, less what normal errors' mean and sd predict."""
+    z = ndtri(levels)
+    predicted = rate.normal_density(z) * np.array([np.ones_like(z), z / np.sqrt(2)])
+    root = variances.root(np.minimum.outer(levels, levels) - np.outer(levels, levels) - predicted.T @ predicted)
+    return np.asarray(root / np.linalg.norm(root, axis=1, keepdims=True))
+
+
 class _Weighed:
     """The level's linear model, when each row's density at the quantile is in proportion to 1/spread.
 

@@ -101,9 +101,8 @@ def draws(learnt: Sequence[Learnt], beta: np.ndarray, seed: Sequence[int]) -> di
         return np.asarray(values - values.mean(-1, float, keepdims=True))
 
     shared = normals(max(one.shared.shape[1] for one in learnt))
-    bridge = variances.root(np.minimum.outer(levels, levels) - np.outer(levels, levels))
-    bridge /= np.linalg.norm(bridge, axis=1, keepdims=True)
-    own = np.tensordot(bridge, normals(len(levels), max(one.own.shape[1] for one in learnt)), 1)
+    own = normals(len(levels), max(one.own.shape[1] for one in learnt))
+    own = np.tensordot(level.correlation_root(np.array(levels)), own, 1)
     found = []
     for t, one in enumerate(learnt):
         roots, first = np.hstack([one.shared, one.own]), one.columns

@@ -9,7 +9,7 @@ from jax import Array
 from jaxqr.core.axes import ColumnLanes, DesignLanes, Lanes, RowLanes
 from jaxqr.core.gaussian import covariance_root
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import inner, once, times, total
+from jaxqr.core.products import einsum, inner, once, times, total
 from jaxqr.kernels import covariance
 from jaxqr.terms.base import Columns
 
@@ -46,7 +46,7 @@ def visible(term: Columns, effects: Effects) -> dict[str, Array]:
 
 def fitted(term: Columns, effects: Effects) -> RowLanes:
     """Each row's z'u."""
-    return (term.values * effects.values[term.index[:, 0]]).sum(1)
+    return _on_rows(term, effects.values[:, :, None])[:, 0]
 
 
 class Conditional:
@@ -58,11 +58,7 @@ class Conditional:
     def __init__(self, term: Columns, effects: Effects, X: DesignLanes, o: RowLanes, errors: RowLanes) -> None:
         self.term, self.old, self.X, self.o = term, effects, X, o
         self.errors = errors + fitted(term, effects)
-        weighted = (term.values * o[:, None])[:, :, None]
-        self.own, self.cross, self.pull = (
-            jax.ops.segment_sum(weighted * other[:, None], term.index[:, 0], term.count)
-            for other in (term.values, X, self.errors[:, None])
-        )
+        self.own, self.cross, self.pull = (_sums(term, o, other) for other in (term.values, X, self.errors[:, None]))
         prior = effects.precision if term.law in MATRIX_LAWS else _identity(effects.values) * effects.precision
         self.root = _roots(self.own + prior)
         spread = _product(self.root, self.root.swapaxes(1, 2))
@@ -77,7 +73,7 @@ class Conditional:
             precision = jnp.ones_like(precision[0, 0])
 
         def remainder(rows: Array, by_label: Array) -> Array:
-            explained = (self.term.values[:, :, None] * by_label[self.term.index[:, 0]]).sum(1)
+            explained = _on_rows(self.term, by_label)
             by_label = by_label if factor is None else _product(factor, by_label)
             return jnp.concatenate([rows - explained, by_label.reshape(-1, *by_label.shape[2:])])
 
@@ -116,6 +112,20 @@ class Conditional:
             new, old = (covariance.log_prior(self.term, precision[k, k], value) for value in (stretch, 1.0))
             stretches = stretches.at[k].set(jnp.where(new - old > -rng.exponential(new.shape), stretch, 1))
         return Effects(values * stretches, precision / (stretches * stretches[:, None]))
+
+
+def _sums(term: Columns, o: RowLanes, other: DesignLanes) -> Array:
+    """Each label's Z'·diag(o)·other. One label with many effects, as in a smooth, makes that a matrix product."""
+    if term.count == 1 and term.values.shape[-1] == 1:
+        return einsum("nq,npl->qpl", term.values[..., 0], once(o[:, None] * other))[None]
+    return jax.ops.segment_sum((term.values * o[:, None])[:, :, None] * other[:, None], term.index[:, 0], term.count)
+
+
+def _on_rows(term: Columns, by_label: Array) -> DesignLanes:
+    """Each row's z times its label's matrix."""
+    if term.count == 1 and term.values.shape[-1] == 1:
+        return einsum("nq,qpl->npl", term.values[..., 0], by_label[0])
+    return (term.values[:, :, None] * by_label[term.index[:, 0]]).sum(1)
 
 
 def _identity(values: Array) -> Array:

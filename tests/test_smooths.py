@@ -8,7 +8,7 @@ import pytest
 from own_parts import Waves
 from scipy.optimize import isotonic_regression
 from scipy.signal import lfilter
-from scipy.stats import norm, poisson
+from scipy.stats import binom, norm, poisson
 
 import jaxqr
 from jaxqr import cli, outcomes, priors, terms
@@ -106,6 +106,15 @@ def test_every_draw_of_a_monotone_curve_is_monotone(direction, sign):
     columns = fit.settings.terms[0].columns(grid, {"x": data.x.to_numpy()})
     assert (sign * np.diff(columns.times(fit.posterior["s(x)_effect"].to_numpy()))).min() > -1e-9
     assert error(fit.predict(data)[0.5], data.y - 0.5 * data.e) < 0.1
+
+
+def test_a_monotone_curve_takes_its_own_column_into_account():
+    data = sample().eval("y = tanh(20 * x - 10) + 0.5 * e")
+    alone, beside = (
+        quick(f"y ~ {line} + s(x, monotone='increasing')", data, 0.5).predict({"x": np.linspace(-0.5, 1.5, 300)})[0.5]
+        for line in ("1", "I(3 - 2 * x)")
+    )
+    assert np.diff(beside).min() > -1e-9 and error(beside[75:225], alone[75:225]) < 0.01
 
 
 def test_the_projection_is_isotonic_regression():
@@ -254,6 +263,55 @@ def test_a_textbook_posterior_and_a_binary_outcome():
 
 
 @pytest.mark.slow
+def test_the_textbook_posterior_is_that_of_nuts():
+    import numpyro
+    from numpyro import distributions, infer
+
+    data, smooth, tau, sigma = sample(80), terms.Smooth(of="x", k=6, scale=2.0), 0.8, 0.15
+    Z = smooth.basis(*[{"x": data.x.to_numpy()}] * 2)
+
+    def model():
+        sd = numpyro.sample("sd", distributions.HalfCauchy(2.0))
+        beta = numpyro.sample("beta", distributions.Normal(0, 10), sample_shape=(2,))
+        effects = numpyro.sample("effect", distributions.Normal(0, sd), sample_shape=(5,))
+        errors = data.y.to_numpy() - beta[0] - beta[1] * data.z.to_numpy() - Z @ effects
+        numpyro.factor("loss", -(errors * (tau - (errors < 0))).sum() / sigma)
+
+    chain = infer.MCMC(infer.NUTS(model, dense_mass=True), num_warmup=1000, num_samples=12_000, progress_bar=False)
+    chain.run(jax.random.key(0))
+    fit = jaxqr.fit("y ~ z", data, tau, terms=[smooth], scale=sigma, prior=priors.Normal(0, 10), draws=3000, thin=2)
+    ours = [fit.posterior[name].to_numpy().reshape(4, 3000, -1) for name in ("beta", "s(x)_effect", "s(x)_sd")]
+    theirs = [np.reshape(chain.get_samples()[name], (4, 3000, -1)) for name in ("beta", "effect", "sd")]
+    both = np.array([np.concatenate([*parts[:2], np.log(parts[2])], -1) for parts in (ours, theirs)], float)
+    for values in both, (both - both.mean((0, 1, 2))) ** 2:
+        batches = values.reshape(2, 40, -1, values.shape[-1]).mean(2)
+        assert (np.abs(np.subtract(*batches.mean(1))) < 4.5 * np.sqrt(batches.var(1, ddof=1).sum(0) / 40)).all()
+
+
+def test_with_many_rows_each_level_is_the_exact_fit_of_its_columns():
+    """The errors' shape changes with x, so that the location and the scale alone would be far from it."""
+    data = sample(30_000).eval("y = sin(3 * x) + e + x * exp(e)")
+    fit = quick("y ~ s(x, k=5)", data)
+    columns = pd.DataFrame(fit.settings.terms[0].basis(*[{"x": data.x.to_numpy()}] * 2)).add_prefix("z")
+    exact = jaxqr.rq("y ~ .", columns.assign(y=data.y), LEVELS).predict_interval(columns[:200])
+    gaps = (fit.predict(data[:200]) - exact["estimate"]) / ((exact["upper"] - exact["lower"]) / (2 * 1.96))
+    assert (np.sqrt((gaps**2).mean()) < 1).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("groups", "sets"), [("", 100), ("+ (1 | label)", 40)], ids=["alone", "beside groups"])
+def test_tests_of_smooths_keep_their_size(groups, sets):
+    found = []
+    for seed in range(sets):
+        data = sample(500, seed).assign(label=np.arange(500) // 10)
+        effects = np.random.default_rng([seed, 1]).normal(0, 0.5 * bool(groups), 50)
+        data["y"] = np.tanh(6 * data.x - 3) + effects[data.label] + 0.5 * data.e
+        fit = quick(f"y ~ s(x) + s(z) {groups}", data)
+        found.append([*fit.test(null="constant")["p_value"], fit.test("s(z)")["p_value"].iloc[0]])
+    assert (np.less(found, 0.05).sum(0) <= binom.ppf(0.99, sets, 0.05)).all()
+
+
+@pytest.mark.slow
 def test_criteria_prefer_the_curve(fit):
     fits = {"line": quick("y ~ x", sample()), "curve": fit}
     for method in "loo", "kfold":
@@ -285,7 +343,7 @@ def test_a_learnt_variance_gives_the_posterior_mean_of_the_freedom():
         ("s(x, period=-1)", "period must be one positive"),
         ("s(x, monotone=True)", "'increasing' or 'decreasing'"),
         ("s(x, period=1, monotone='increasing')", "both periodic and monotone"),
-        ("x + s(x, monotone='increasing')", "holds its straight line"),
+        ("x + s(x, by=g, monotone='increasing')", "hold its straight line"),
         ("s(I(0 * x))", "at least two different values"),
         ("s(x, bs='cr')", "no option bs"),
         ("s(x):g", "a term of its own"),
@@ -327,13 +385,17 @@ def curved(key, tau):
 
 @pytest.mark.slow
 def test_a_study_gives_what_fit_does(tmp_path):
-    methods = {"smooth": {"fit": {"terms": "s(x1, k=12)"}}}
+    methods = {
+        "smooth": {"fit": {"terms": "s(x1, k=12)"}},
+        "rising": {"fit": {"terms": "s(x1, monotone='increasing')"}},
+    }
     generator = {"generate": curved, "intercept": True}
     study = jaxqr.Study(generator=generator, methods=methods, tau=0.9, replications=8, draws=500, warmup=100)
     assert study.methods["smooth"].terms == [terms.Smooth(of="x1", k=12)]
     results = jaxqr.run_study(study, tmp_path)
     best = 0.3 * norm.pdf(norm.ppf(0.9))
-    assert results.summary.query("metric == 'pinball'")["value"].item() == pytest.approx(best, rel=0.25)
+    losses = results.summary.query("metric == 'pinball'").set_index("method")["value"]
+    assert losses["smooth"] == pytest.approx(best, rel=0.25) and losses["rising"] > 1.5 * best
     again, first = jaxqr.replay(study, "smooth", 0).summary(), results.estimates("smooth").query("replication == 0")
     np.testing.assert_allclose(first["se"], again["se"], rtol=0.2)
     np.testing.assert_allclose(first["estimate"], again["estimate"], atol=0.2 * again["se"].max())

@@ -54,10 +54,11 @@ class Plan(NamedTuple):
     weak: bool  # whether the prior is the default
     smooths: split.Learnt | None  # in a calibrated plan they are not in the model, but in its offset
     groups: Pooled | None = None  # nor are groups whose effects were imputed
+    monotone: Sequence[tuple[SmoothColumns, np.ndarray]] = ()  # such curves, each with its `line_in` X
 
     @property
     def is_normal(self) -> bool:
-        """Whether β's law is the normal one of the smooths or of the groups' imputations, so that no chain is needed."""
+        """Whether β's law is the smooths' normal one, or that of the groups' imputations: no chain is then needed."""
         if not self.weak or self.model.terms:
             return False
         if self.smooths and self.calibrated:
@@ -118,9 +119,9 @@ def with_terms(plans: Sequence[Plan], draws: Draws, seed: int) -> Draws:
         draws = draws | split.draws(learnt, draws["beta"], [seed, SMOOTHS_STREAM])
     if pooled := [plan.groups for plan in plans if plan.groups]:
         draws = completed(draws, pooled)
-    for term in learnt[0].terms if learnt else plans[0].model.terms:
-        if isinstance(term, SmoothColumns):
-            draws = draws | {f"{term.name}_effect": term.constrained(draws[f"{term.name}_effect"])}
+    for term, line in plans[0].monotone:
+        name = f"{term.name}_effect"
+        draws = draws | {name: term.constrained(draws[name], draws["beta"] @ line)}
     return draws
 
 
@@ -164,6 +165,8 @@ def _plan(
     origin = units.coefficients(np.zeros(len(chosen.matrix)), chosen.matrix)
     restore = Restore(origin, units.size * chosen.matrix, units.size)
     plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled, spec.prior is None, smooths)
+    curves = [term for term in (smooths or dataset).terms if isinstance(term, SmoothColumns)]
+    plan = plan._replace(monotone=[(t, t.line_in(dataset.basis.X)) for t in curves if t.values_at_knots is not None])
     if found is None:
         return plan
     if spec.prior is None:

@@ -17,6 +17,7 @@ DIRECTIONS = {"increasing": 1, "decreasing": -1}
 DEFAULT_SIZES = {1: 20, 2: 6}  # k for a curve and for a surface
 SMALLEST_SIZE, LARGEST_SIZE = 3, 400  # two values make a straight line; the cost grows with the cube of the size
 STRAIGHT = -1  # in place of a block's number, for a column that has no curvature
+SAME_LINE = 1 - 1e-10  # a squared correlation
 STRAIGHT_SIZE = 4.0  # of such a column: where all share one sd, a steep trend then does not roughen the curve
 
 
@@ -31,12 +32,17 @@ class SmoothColumns(Columns):
     def times(self, effects: np.ndarray) -> np.ndarray:
         return np.asarray(effects @ self.values.T) if self.values.ndim == 2 else super().times(effects)
 
-    def constrained(self, effects: np.ndarray) -> np.ndarray:
-        """The effects of the nearest monotone curves, if they must be monotone (Lin and Dunson 2014)."""
-        if self.values_at_knots is None:
-            return effects
-        values = _isotonic(effects @ self.values_at_knots.T, self.shares)
-        return np.asarray(np.diff(values) @ np.linalg.inv(np.diff(self.values_at_knots, axis=0)).T)
+    def line_in(self, X: np.ndarray) -> np.ndarray:
+        """What each column's coefficient adds to that of the curve's straight line: nothing, unless it is that line."""
+        line, centred = self.values[:, 0] - self.values[:, 0].mean(), X - X.mean(0)
+        products, squares = line @ centred, line @ line
+        return np.asarray(products / squares * (products**2 > SAME_LINE * squares * (centred**2).sum(0)))
+
+    def constrained(self, effects: np.ndarray, slopes: np.ndarray | float = 0.0) -> np.ndarray:
+        """The effects of the nearest curves that are monotone, with these `slopes` added (Lin and Dunson 2014)."""
+        line = np.multiply.outer(slopes, np.eye(effects.shape[-1])[0])
+        values = _isotonic((effects + line) @ self.values_at_knots.T, self.shares)
+        return np.asarray(np.diff(values) @ np.linalg.inv(np.diff(self.values_at_knots, axis=0)).T - line)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

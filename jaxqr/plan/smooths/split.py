@@ -150,8 +150,9 @@ class _Model:
             X, y, problem.weights, dataset.dependence, owners, blocks, stretches, lumped := filling.lumps(problem)
         )
         for number, term in enumerate(self.terms):
-            if term.values_at_knots is not None and (blocks[owners == number] == ABSENT).any():
-                raise ValueError(f"{term.name} cannot be monotone beside another term that holds its straight line")
+            held = term.values_at_knots is not None and (blocks[owners == number] == ABSENT).any()
+            if held and not term.line_in(basis.X).any():
+                raise ValueError(f"{term.name} cannot be monotone beside other terms that hold its straight line")
 
         outcome, y = problem.outcome, problem.y
         if outcome.convex and type(outcome).smoothed is not Continuous.smoothed:

@@ -68,3 +68,25 @@ def test_the_screen_is_exact_inside_and_outside(model):
         steers = radius**2 <= model.screen.core  # there the gradient need only be close
         gap = np.linalg.norm(slope - wanted_slope, axis=0) / np.linalg.norm(wanted_slope, axis=0)
         assert (gap < np.where(steers, 0.05, 1e-9)).all(), (radius, gap)
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "spec"),
+    [
+        ("y ~ x + C(g)", 5000, Spec()),
+        ("y ~ 0 + C(g) + C(h):x", 5000, Spec(priors.Lasso())),
+        ("y ~ x + C(h)", 20_000, Spec(scale=0.3)),
+    ],
+)
+def test_a_factors_looked_up_rows_give_the_plain_sums(formula, rows, spec, x64):
+    rng = np.random.default_rng(0)
+    (g, h), (x, offset, errors) = rng.integers([[70], [20]], size=(2, rows)), rng.normal(size=(3, rows))
+    data = {"y": x + np.sin(g) + errors, "x": 2000 + x, "g": g, "h": h, "o": offset, "w": rng.uniform(0.2, 2, rows)}
+    dataset = inputs.dataset(design.build(f"{formula} + offset(o)", data, weights="w"), spec.outcome)
+    normals = rng.normal(size=(2, dataset.basis.X.shape[1], CHAINS))
+    [(model, beta)] = lanes.batches(build.build(spec, [dataset] * 2, LEVELS), CHAINS, 2, 0, normals)
+    assert model.screen.near.sparse is not None
+    found, slope = runner.call(jax.jit(lambda model, beta: (loss(model, beta), gradient(model, beta))), model, beta)
+    wanted, wanted_slope = plain(model, beta)
+    np.testing.assert_allclose(found, wanted, rtol=1e-10)
+    assert (np.linalg.norm(slope - wanted_slope, axis=0) < 0.2 * np.linalg.norm(wanted_slope, axis=0)).all()

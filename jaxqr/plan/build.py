@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr.core.axes import Draws, Numeric
-from jaxqr.data.basis import Coordinates
+from jaxqr.data.basis import Basis, Coordinates
 from jaxqr.kernels.model import Model, Pilot
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import coordinates, route
@@ -46,6 +46,7 @@ class Plan(NamedTuple):
     """One problem. The model has no lane axis."""
 
     model: Model
+    basis: Basis  # whose columns span the model's
     start: Pilot | None  # chains begin at draws from it
     restore: Restore
     calibrated: Calibrated | None  # None if the scale is stated
@@ -164,7 +165,8 @@ def _plan(
         model = model.replace(outcome=Continuous(), weights=found.weights)
     origin = units.coefficients(np.zeros(len(chosen.matrix)), chosen.matrix)
     restore = Restore(origin, units.size * chosen.matrix, units.size)
-    plan = Plan(model, None, restore, found, weak_sd, found is None or found.settled, spec.prior is None, smooths)
+    settled = found is None or found.settled
+    plan = Plan(model, dataset.basis, None, restore, found, weak_sd, settled, spec.prior is None, smooths)
     curves = [term for term in (smooths or dataset).terms if isinstance(term, SmoothColumns)]
     plan = plan._replace(monotone=[(t, t.line_in(dataset.basis.X)) for t in curves if t.values_at_knots is not None])
     if found is None:

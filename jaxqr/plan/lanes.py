@@ -10,10 +10,10 @@ from jaxqr import runner
 from jaxqr.core.axes import ColumnLanes, Numeric
 from jaxqr.core.products import MATMUL
 from jaxqr.kernels.model import Model, Screen
-from jaxqr.plan import screen
+from jaxqr.plan import screen, sparse
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
-from jaxqr.plan.offload import LARGE, on_device
+from jaxqr.plan.offload import LARGE, identity, on_device
 from jaxqr.plan.padding import DATA, with_more_rows
 
 APART = 4000  # values of X from which a CPU runs even Gibbs steps problem by problem
@@ -54,7 +54,7 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
             return views.setdefault(id(leaves[0]), leaves[0][..., None])
         return np.stack(leaves, -1).repeat(copies, -1)
 
-    made, all_screens = list[Batch](), _screens(models, kept)
+    made, all_screens = list[Batch](), _screens(plans, models, kept)
     for first in range(0, len(models), width):
         some, starts = models[first : first + width], [plan.start for plan in plans[first : first + width]]
         model = _laned([one.replace(**dict.fromkeys(DATA), terms=()) for one in some], copies)
@@ -71,7 +71,8 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
         if model.pilot is not None:
             screens = all_screens[first : first + width]
             near = jax.tree.map(_stacked, *(one[:2] for one in screens))
-            if made and len(model.X) == kept and model.X is made[0].model.X:  # all keep every row, so one copy does
+            every_row = near[1].y.shape[-1] == len(model.X)  # steers, at each level, so one copy does
+            if made and every_row and model.X is made[0].model.X:
                 near = [
                     new._replace(X=old.X, transposed=old.transposed)
                     for new, old in zip(near, (made[0].model.screen or near)[:2], strict=True)
@@ -82,13 +83,17 @@ def batches(plans: Sequence[Plan], copies: int, width: int, warmup: int, normals
     return made
 
 
-def _screens(models: list[Model], kept: int) -> list[Screen]:
+def _screens(plans: Sequence[Plan], models: list[Model], kept: int) -> list[Screen]:
     if models[0].pilot is None:
         return []
     if models[0].X.size < THREADED:
-        return [screen.screen(one, kept) for one in models]
+        return [screen.screen(one, kept, None) for one in models]
+    basis = plans[0].basis
+    looks_up = runner.on_cpu() and all(plan.basis is basis for plan in plans)  # a GPU's dense products are quicker
+    distinct = {identity(one.X): one.X for one in models} if looks_up else {}
+    factors = {key: sparse.factors(basis, X) for key, X in distinct.items()}
     with on_device(models[0].X):
-        return runner.each_in_numpy(lambda one: screen.screen(one, kept), models)
+        return runner.each_in_numpy(lambda one: screen.screen(one, kept, factors.get(identity(one.X))), models)
 
 
 def _stacked(*problems: np.ndarray) -> np.ndarray:

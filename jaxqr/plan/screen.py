@@ -11,10 +11,12 @@ from jaxqr.core.products import VECTOR
 from jaxqr.kernels.model import Model, Rows, Screen
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.algebra import row_variances, times, transposed
+from jaxqr.plan.sparse import Factors
 
 FEW = 2500  # values of X that cost less than a screen's guard
 SAFE_SDS = 4.5  # beyond √p: the radius that a normal draw almost never passes
 LIKELY_SDS = 2.2  # the radius of the rows that steer
+UNGUARDED_SDS = 3.0  # the same, where a factor's many columns leave no row safe, and no guard takes over from these
 EXTREME_LEVEL, EXTREME_SHARES = 0.015, (0.3, 0.6)  # of the usual screen: few, so that levels share programs
 CORE = 0.64  # times p, in squared radii of the steering rows: beyond it they steer badly
 FLOAT32_SDS = 1e4  # fitted values within so many pilot sds of zero are rounded by a thousandth of one
@@ -47,7 +49,7 @@ def size(model: Model, levels: Sequence[float]) -> int:
     return min(_whole_vectors(share * corners * usual), int(rows))
 
 
-def screen(model: Model, kept: int) -> Screen:
+def screen(model: Model, kept: int, factors: Factors | None) -> Screen:
     """For a model without lanes, whose rows are a multiple of `VECTOR`."""
     X, y, weights, pilot = model.X, model.y, model.weights, model.pilot
     assert pilot is not None and weights is not None
@@ -55,26 +57,29 @@ def screen(model: Model, kept: int) -> Screen:
 
     def rows(some: np.ndarray | slice, dtype: type, steering: bool = False) -> Rows:
         exact = float if model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
-        values = X[some].astype(dtype, copy=False)
+        values, sparse = factors.rows(some, dtype) if factors else (X[some].astype(dtype, copy=False), None)
         again = values if steering and values.size >= TWO_LAYOUTS and runner.on_cpu() else None
         response, fitted, weight = np.array([y[some], mu[some], weights[some]], exact)[:, None]
-        return Rows(values.T.copy(), response, fitted, weight, again)
+        return Rows(values.T.copy(), response, fitted, weight, again, sparse)
 
-    if kept == len(y):
-        zero = 0 * pilot.centre
+    zero, likely = 0 * pilot.centre, _whole_vectors(kept * LIKELY_SDS / (X.shape[1] ** 0.5 + SAFE_SDS))
+    if whole := kept == len(y):
+        likely = _whole_vectors(UNGUARDED_SDS * X.size**0.5)
+    if whole and (not factors or model.outcome.corners != 1 or 2 * likely > kept):
         return Screen(rows(slice(None), np.float64), rows(slice(None), np.float32, True), 0.0, zero, zero, None, None)
-    likely = _whole_vectors(kept * LIKELY_SDS / (X.shape[1] ** 0.5 + SAFE_SDS))
     safety = np.where(weights > 0, margins(model.outcome, y, mu, row_variances(X, pilot.root)), 1 / TINY)
-    order = np.argpartition(safety, [likely, kept])
+    order = np.argpartition(safety, [likely, kept - whole])
     near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
     losses, slopes = weights * model.outcome.loss(y, mu, model.tau), weights * model.outcome.slope(y, mu, model.tau)
     slopes[nearest] = 0
     pull = transposed(X, slopes)
+    if whole:
+        return Screen(rows(slice(None), np.float64), rows(nearest, np.float32, True), 0.0, zero, pull, None, None)
     losses[near] = slopes[near] = 0
     inner, outer = safety[order[[likely, kept]]]
     whiten = np.linalg.inv(pilot.root) / outer
     return Screen(
-        near=rows(near, np.float32 if kept * X.shape[1] >= BEYOND_CACHE else np.float64),
+        near=rows(near, np.float32 if kept * X.shape[1] >= BEYOND_CACHE and not factors else np.float64),
         nearest=rows(nearest, np.float32, True),
         constant=losses.sum(),
         linear=transposed(X, slopes),
@@ -86,7 +91,7 @@ def screen(model: Model, kept: int) -> Screen:
 
 def steered_in_float32(model: Model) -> Model:
     """A model with lanes, whose steering rows take less cache, unless y - μ needs more digits in some lane."""
-    if model.screen is None or model.pilot is None:
+    if model.screen is None or model.pilot is None or model.screen.nearest.sparse is not None:
         return model
     rows = model.screen.nearest
     moves = np.abs(np.moveaxis(model.pilot.root, -1, 0).mT @ rows.X).max((1, 2))

@@ -71,8 +71,13 @@ def fixed(seed):
     }
 
 
+def factor(seed):
+    """A plain factor of 200 levels, n = 50,000"""
+    return {"fit": ours("y ~ x + C(g)", panel(200, 250, 0, seed))}
+
+
 def main():
-    jobs = {job.__name__: job for job in (slopes, growth, fixed)}
+    jobs = {job.__name__: job for job in (slopes, growth, fixed, factor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(jobs))
     parser.add_argument("--seed", type=int, default=2027, help="for the data")

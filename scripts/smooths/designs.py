@@ -91,7 +91,7 @@ FAMILIAR = {
         "s(x, bs='cc')",
     ),
 }
-# These were written once the method was fixed.
+# No constant was chosen on these.
 UNSEEN = {
     "chirp, Laplace": Design(800, lambda d, u: np.sin(2 * TURN * d.x**2) + 0.4 * stats.laplace.ppf(u)),
     "step, 120 rows": Design(120, lambda d, u: np.tanh(8 * (d.x - 0.4)) + 0.4 * normal(u)),

@@ -24,6 +24,8 @@ Q_EFFICIENCY, FEW_BEYOND = 0.9, 5.0  # q's variance over a sample quantile's; mo
 LEAST_SD, LEAST_DENSITY = 1e-3, 1e-20  # of the errors near the quantile, in scales: they may be tied, or absent
 PASSES, MOST_ROUNDS = 6, 12  # the rows' densities are updated between passes, and the quantile in each round
 SETTLED, DENSITY_SETTLED = 0.03, 1.0  # squared steps in standard errors: for each degree of freedom, and in all
+DEPARTURE_TILT = 0.1  # of the prior on its variances: see `Blocks`
+UNDERSTATED = 3.5  # the bias of a departure, over what its shrunken estimate implies: chosen for bands to cover
 TRUST = 1.0  # local sds that a fitted value may move in a round
 GROWTH, LONGEST = 1.2, 1.5  # of the share of a scoring step that is taken, until two steps in a row disagree
 
@@ -116,7 +118,7 @@ class _Weighed:
         scores, kernel, _ = self._scores(change)
         for _ in range(MOST_ROUNDS):
             seen = rows.total((scores - self.predicted) / self.spread) + self.H @ change
-            departure = variances.learn(self.precision, self.trust @ seen, Blocks.of(blocks), departure)
+            departure = variances.learn(self.precision, self.trust @ seen, Blocks.of(blocks, DEPARTURE_TILT), departure)
             step = self.through_middle @ seen + self.through_departure @ departure.mean - change
             share = share / 2 if step @ self.H @ last < 0 else min(GROWTH * share, LONGEST)
             last = share * step / max(1, share * np.abs(rows.X @ step / self.spread).max() / (TRUST * self.sd))
@@ -133,7 +135,8 @@ class _Weighed:
         gain, unseen = self.through_middle + response @ self.trust, response / np.sqrt(departure.variances + TINY)
         smoother = smoother + gain @ self.to_location @ (np.eye(len(smoother)) - smoother)
         own = gain @ self.J @ gain.T + unseen @ unseen.T + self._q_variance() * np.outer(self.T[:, -1], self.T[:, -1])
-        own += self.through_departure @ departure.doubt @ self.through_departure.T
+        bias = UNDERSTATED * response @ (departure.mean / (departure.variances + TINY))  # largest at its peaks
+        own += self.through_departure @ departure.doubt @ self.through_departure.T + np.outer(bias, bias)
         return self.C - gain @ self.S, variances.root(own), np.diag(smoother)
 
     def _q_variance(self) -> float:

@@ -1,6 +1,6 @@
 """Compute the committed results and pictures again: `python scripts/regenerate.py [NAME ...]`.
 
-A name is a bundled study, "pictures", "groups", "intervals" or "benchmarks". The default is all of them.
+A name is a bundled study, "pictures", "groups", "smooths", "intervals" or "benchmarks". The default is all of them.
 """
 
 import contextlib
@@ -37,7 +37,7 @@ def study(name, work):
 
 
 def pictures(work):
-    for name in "tutorial", "groups":
+    for name in "tutorial", "groups", "smooths":
         page = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
         with contextlib.chdir(work):
             exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
@@ -46,12 +46,12 @@ def pictures(work):
 
 
 def main():
-    for name in sys.argv[1:] or [*bundled(), "pictures", "groups", "intervals", "benchmarks"]:
+    for name in sys.argv[1:] or [*bundled(), "pictures", "groups", "smooths", "intervals", "benchmarks"]:
         began = time.perf_counter()
         with tempfile.TemporaryDirectory() as work:
             if name == "benchmarks":
                 subprocess.run([sys.executable, "benchmarks", "--docs"], cwd=ROOT / "scripts", check=True)
-            elif name in ("groups", "intervals"):
+            elif name in ("groups", "smooths", "intervals"):
                 subprocess.run([sys.executable, name], cwd=ROOT / "scripts", check=True)
             elif name == "pictures":
                 pictures(Path(work))

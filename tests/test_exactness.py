@@ -13,9 +13,11 @@ from samples import frame, mostly_slow
 
 import jaxqr
 from jaxqr import outcomes, priors
+from jaxqr.core import target
 from jaxqr.core.pytree import one_lane
 from jaxqr.core.variates import normal_outside
 from jaxqr.kernels import sweep as kernel
+from jaxqr.kernels import wide
 from jaxqr.kernels.effects import Effects
 from jaxqr.kernels.model import Model, Pilot
 from jaxqr.sampling import Draws
@@ -124,6 +126,9 @@ def geweke_z(
         values = [jnp.tanh(state.beta).mean(0), size.mean(0), (size**2).mean(0), size[0] * size[-1]]
         values += [jnp.tanh(residual).mean(0), jnp.tanh(residual**2 / 9).mean(0)]
         values += [] if outcome else [jnp.log(state.sigma)]
+        if name == "horseshoe":
+            local, overall = state.hyper
+            values += [jnp.log(overall), jnp.log(local).mean(0), jnp.tanh(local * overall * state.beta**2).mean(0)]
         for u in state.effects:
             own = u.precision[None] if u.precision.ndim == 1 else jnp.diagonal(u.precision).T
             white = jnp.tanh(u.values * own**0.5)
@@ -141,7 +146,8 @@ def geweke_z(
 
     with jax.enable_x64(dtype == "float64"):
         model = jax.device_put(model)
-        state = kernel.State(beta, sigma, hyper, effects, None, np.zeros(lanes, np.int32), np.uint32(0))
+        none = np.zeros(lanes, np.int32)
+        state = kernel.State(beta, sigma, hyper, effects, None, none, np.uint32(0), none)
         statistics = jax.jit(statistics)
         for turn in range(25):
             errors = rng.exponential(size=(rows, lanes)) / TAU - rng.exponential(size=(rows, lanes)) / (1 - TAU)
@@ -264,14 +270,66 @@ def test_a_fit_with_an_offset_matches_quadrature(moves, lower):
     assert worst_z(oracles.chain_features(draws), expected(oracles.grid_mass(prior), loss)) < Z_LIMIT
 
 
-def test_the_wide_draw_with_flat_coefficients_matches_the_square_one():
+class AsIfMany(priors.Horseshoe):
+    update = priors.Horseshoe.update_many
+
+
+class GlobalStretchAlone(priors.Horseshoe):
+    update = priors.Horseshoe.stretch_step
+
+
+class LocalScanAlone(priors.Horseshoe):
+    update = priors.Horseshoe.scan_step
+
+
+@pytest.fixture
+def one_freest(monkeypatch):
+    """So that few slopes take both branches of `draw_freest`."""
+    monkeypatch.setattr(wide, "FREEST", 1)
+    monkeypatch.setattr(wide, "MOST_FREEDOM", 1.0)
+
+
+MANY_SLOPES = {
+    "all moves": (AsIfMany, {"rows": 6, "dtype": "float32"}),
+    "stretch": (GlobalStretchAlone, {}),
+    "scan": (LocalScanAlone, {}),
+    "more rows": (AsIfMany, {}),
+    "marginal": (AsIfMany, {"marginal": True, "columns": 3}),
+    "binary groups": (AsIfMany, {"outcome": BINARY, "terms": GROUPS}),
+}
+
+
+@pytest.mark.parametrize("case", mostly_slow(MANY_SLOPES, "all moves"))
+def test_joint_distribution_of_the_moves_for_many_slopes(case, one_freest):
+    kind, options = MANY_SLOPES[case]
+    assert geweke_z("horseshoe", kind(**vars(PRIORS["horseshoe"])), **options) < Z_LIMIT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("forms", ["cpu", "gpu"])
+def test_joint_distribution_of_a_wide_horseshoe(forms):
+    with target.forms_for(forms):
+        assert geweke_z("horseshoe", columns=180, rows=50, lanes=256) < Z_LIMIT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("moves", "dtype"), [("gibbs", "float32"), ("gibbs", "float64"), ("marginal", "float64")])
+def test_the_moves_for_many_slopes_match_quadrature(moves, dtype, one_freest):
+    assert quadrature_z("horseshoe", AsIfMany(**vars(PRIORS["horseshoe"])), dtype=dtype, moves=moves) < Z_LIMIT
+
+
+@pytest.mark.parametrize(
+    ("prior", "plain"),
+    [(PRIORS["lasso"], PRIORS["lasso"]), pytest.param(AsIfMany(0.5), priors.Horseshoe(0.5), marks=pytest.mark.slow)],
+)
+def test_the_wide_draw_with_flat_coefficients_matches_the_square_one(prior, plain, one_freest):
     rng = np.random.default_rng(3)
     design, y = rng.normal(size=(12, 9)), 3 + rng.normal(size=12)
     design[:, 0] = 1
     options = {"scale": SCALE, "unshrunk": 2, "moves": "gibbs", "count": 64}
-    wide = chains(PRIORS["lasso"], X=design[:7], y=y[:7], **options).beta
-    square = chains(PRIORS["lasso"], X=design, y=y, weights=1.0 * (np.arange(12) < 7), **options).beta
-    moments = [np.vstack([beta.mean(1).T, np.abs(beta).mean(1).T]) for beta in (wide, square)]
+    dual = chains(prior, X=design[:7], y=y[:7], **options).beta
+    square = chains(plain, X=design, y=y, weights=1.0 * (np.arange(12) < 7), **options).beta
+    moments = [np.vstack([beta.mean(1).T, np.abs(beta).mean(1).T]) for beta in (dual, square)]
     assert oracles.two_sample_z(*moments) < Z_LIMIT
 
 

@@ -133,3 +133,16 @@ def test_spike_and_slab_selects_and_covers_at_an_outer_level(tmp_path, n, p, mos
     assert found["false_selection", ""] <= most_false and found["true_selection", ""] >= least_true
     assert found["coverage"][["x1", "x2", "x5"]].mean() >= 0.9
     assert abs(found["bias", "Intercept"]) < 0.5 * found["se", "Intercept"]
+
+
+@pytest.mark.slow
+def test_a_wide_horseshoe_converges_by_default():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 400))
+    data = {f"x{j}": column for j, column in enumerate(X.T)} | {"y": X[:, :3].sum(1) + rng.standard_t(5, 150)}
+    with pytest.warns(match="too few to calibrate") as caught:
+        fit = jaxqr.fit("y ~ .", data, prior=priors.Horseshoe())
+    assert len(caught) == 1
+    assert fit.thin <= 4
+    slopes = fit.posterior["beta"].mean(["chain", "draw"]).to_numpy()[0, 1:]
+    np.testing.assert_allclose(slopes, np.arange(400) < 3, atol=0.35)

@@ -9,11 +9,12 @@ from jax import Array
 
 from jaxqr.core.axes import ColumnLanes, Lanes, Tree
 from jaxqr.core.noise import Noise
-from jaxqr.core.products import is_written_out, once, short_loop, total
+from jaxqr.core.products import is_written_out, once, short_loop, total, with_row
 from jaxqr.core.pytree import select
 
 # (inputs for one slope, its value, the likelihood's mean and precision for it) -> its new value
 Move = Callable[[Tree, Lanes, Lanes, Lanes], Lanes]
+LatentMove = Callable[[Tree, Lanes, Lanes, Lanes], tuple[Lanes, Lanes]]
 Carry = tuple[ColumnLanes, Array]  # the coefficients, and the cache there
 
 
@@ -25,6 +26,7 @@ class Block(ABC):
     """
 
     cheap_steps = True  # whether `scan` may write its steps out on a GPU
+    scans_quickly = False  # whether a scan of many slopes costs far less than a draw of them all
 
     def __init__(self, rng: Noise, beta: ColumnLanes, cache: Array, flat_columns: int, joint: bool) -> None:
         self.rng, self.beta, self.cache, self.flat_columns, self.joint = rng, beta, cache, flat_columns, joint
@@ -41,6 +43,10 @@ class Block(ABC):
         """
         self._draw(self._pad(precision), self._pad(mean), constant)
 
+    def draw_freest(self, precision: ColumnLanes) -> None:
+        """As `draw`, but it may hold the slopes that their priors pin down. They need a scan in the same sweep."""
+        self.draw(precision)
+
     def propose(self, log_factor: Callable[[Array], Array], precision: ColumnLanes | None = None) -> None:
         """Move all coefficients at once by the likelihood, and accept by each slope's prior factor.
 
@@ -52,11 +58,14 @@ class Block(ABC):
         accept = (-self.rng.exponential(gain.shape) < gain) & (gain < jnp.inf)  # rounding can land on a prior's pole
         self.beta, self.cache = select(accept, (self.beta, self.cache), old)
 
-    def jump(self, slopes: ColumnLanes) -> Array:
-        """Accept by the likelihood a proposal that is reversible under the prior. Returns the lanes that moved."""
+    def jump(self, slopes: ColumnLanes, log_ratio: Lanes = 0.0) -> Array:
+        """Accept by the likelihood a proposal whose Hastings ratio under the prior alone is exp(`log_ratio`).
+
+        Returns the lanes that moved.
+        """
         beta = jnp.concatenate([self.beta[: self.flat_columns], slopes])
         gain, cache = self._compare(beta)
-        accept = once(gain + self.rng.exponential(gain.shape)) > 0
+        accept = once(gain + log_ratio + self.rng.exponential(gain.shape)) > 0
         self.beta, self.cache = select(accept, (beta, cache), (self.beta, self.cache))
         return accept
 
@@ -78,6 +87,23 @@ class Block(ABC):
 
         self.beta, self.cache = short_loop(len(self.slopes), shrunk, carry, written_out)
 
+    def scan_with_latent(self, move: LatentMove, inputs: Tree) -> Array:
+        """As `scan`, for a `move` that also redraws a variable of each slope's, which is returned."""
+        step = self._coordinate_step()
+
+        def shrunk(j: Array, carry: tuple[Carry, Array]) -> tuple[Carry, Array]:
+            row, drawn = jax.tree.map(lambda values: values[j], inputs), list[Array]()
+
+            def slope(*arguments: Array) -> Array:
+                drawn.extend(move(row, *arguments))
+                return drawn[0]
+
+            return step(j + self.flat_columns, *carry[0], slope), with_row(carry[1], j, drawn[1])
+
+        start = (self.beta, self.cache), jnp.zeros_like(self.slopes)
+        (self.beta, self.cache), latent = jax.lax.fori_loop(0, len(self.slopes), shrunk, start)
+        return latent
+
     def zero(self, where: ColumnLanes) -> None:
         """Round to exactly zero the slopes that an enormous prior precision has held there."""
         self.beta = jnp.where(self._pad(where) > 0, 0, self.beta)
@@ -85,6 +111,10 @@ class Block(ABC):
     def _pad(self, values: ColumnLanes) -> Array:
         values = jnp.broadcast_to(values, self.slopes.shape).astype(self.beta.dtype)
         return jnp.pad(values, ((self.flat_columns, 0), (0, 0)))
+
+    @abstractmethod
+    def information(self) -> ColumnLanes:
+        """Roughly the likelihood's precision for each slope, given the others. It does not depend on β."""
 
     @abstractmethod
     def _compare(self, beta: ColumnLanes) -> tuple[Lanes, Array]:

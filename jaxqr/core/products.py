@@ -85,6 +85,11 @@ def transposed(X: Array, values: Array) -> Array:
     return inner(X, values[:, None])
 
 
+def by_column(X: Array) -> Array:
+    """X as (columns, rows, lanes). A wide one is copied, once for all sweeps, so that no column is read in strides."""
+    return once(X.swapaxes(0, 1)) if X.shape[1] > MATMUL else X.swapaxes(0, 1)
+
+
 def gram(X: Array, weights: Array) -> Array:
     """X' diag(weights) X."""
     rows, columns, _ = X.shape

@@ -20,7 +20,7 @@ from jaxqr.plan.build import Plan
 SECONDS = 0.25  # in one compiled call: Ctrl-C waits no longer
 FIRST_WORK = 1e8  # in the first call, before the pace is known
 BUFFER, MOST_SLOTS = 2**21, 1024  # values and draws that one call may return
-CALL_WORK, ROW_WORK, FACTOR_SPEED = 2000, 20, 8  # a sweep's rough cost, in multiplications: see `Chains.work`
+CALL_WORK, ROW_WORK, FACTOR_SPEED, SCAN_PASSES = 2000, 20, 8, 4  # a rough cost in multiplications: see `Chains.work`
 LARGE = 2**13  # values, from which an array is placed on the device once rather than sent with each call
 
 
@@ -51,19 +51,24 @@ class Chains:
         model, total = batches[0].model, len(plans) * copies
         rows = rows if model.screen is None else model.screen.near.y.shape[-1]
         factoring = min(rows, columns) / FACTOR_SPEED if model.pilot is None and model.prior.moves_jointly else 0
-        self.work = CALL_WORK + total * rows * (columns + ROW_WORK) * (1 + factoring)
-        self._pace, self._count = FIRST_WORK * len(batches) / self.work, count
+        self._pass_work, self._factoring, self._count = total * rows * (columns + ROW_WORK), factoring, count
         self._taken, self._counting = 0, threading.Lock()  # sweeps, summed over the batches
         self._restore = [np.array(part) for part in zip(*(plan.restore for plan in plans), strict=True)]
         seeds = np.random.default_rng([settings.seed, 1]).integers(2**32, size=(2, total), dtype=np.uint32)
         self._inputs = list(zip(_placed([one.model for one in batches]), np.hsplit(seeds, len(batches)), strict=True))
         self._states = [runner.call(_init, *given, one.start) for given, one in zip(self._inputs, batches, strict=True)]
-        self._slots = _slots(model, self._states[0])
+        self._slots, self._pace = _slots(model, self._states[0]), FIRST_WORK * len(batches) / self.work
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
         parts = runner.each(functools.partial(self._run_batch, draws, thin), range(len(self._states)))
         return {name: self._restored(name, np.concatenate([part[name] for part in parts], -1)) for name in parts[0]}
+
+    @property
+    def work(self) -> float:
+        """Of a sweep of all the chains, so far: a pass over X, and a factorisation or else a scan."""
+        spared = np.mean([np.max(state.spared) / max(state.sweep, 1) for state in self._states])
+        return float(CALL_WORK + self._pass_work * (1 + (1 - spared) * self._factoring + spared * SCAN_PASSES))
 
     @property
     def skipped(self) -> float:

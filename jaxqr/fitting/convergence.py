@@ -13,6 +13,7 @@ MOST_THIN, MOST_WORK = 128, 6e10  # limits on running longer unasked: the second
 R_HAT, LEAST_ESS = 1.01, 400  # the rule of Vehtari and others (2021)
 EFFECTS_R_HAT = 1.05  # of thousands of effects, some would pass 1.01 by chance
 MOST_SKIPPED = 0.2  # of a chain's sweeps
+SUSPECTS, SUSPECTS_FROM = 16, 200  # coefficients that are judged first, if there are so many that all take long
 
 Diagnostics = dict[str, np.ndarray]
 
@@ -26,11 +27,12 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
     while True:
         if not all(np.isfinite(values).all() for values in draws.values()):
             raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
-        diagnostics = diagnose(draws["beta"])
-        complaints = _complaints(draws, diagnostics, design, settings)
-        at_limit = thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK
-        if not complaints or settings.thin or at_limit:
-            break
+        last = settings.thin or thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK
+        if last or not _has_a_poor_suspect(draws["beta"], settings):
+            diagnostics = diagnose(draws["beta"])
+            complaints = _complaints(draws, diagnostics, design, settings)
+            if last or not complaints:
+                break
         runner.expect(settings.draws * thin)
         more = chains.run(settings.draws, thin)
         draws, thin = {name: np.hstack([draws[name], more[name]])[:, 1::2].copy() for name in more}, 2 * thin
@@ -44,17 +46,34 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
     return draws, diagnostics, thin
 
 
+def _has_a_poor_suspect(beta: np.ndarray, settings: Settings) -> bool:
+    """Of many coefficients, whether one of the few that look worst at a glance fails the rule."""
+    beta = beta.reshape(*beta.shape[:2], -1)
+    if beta.shape[-1] < SUSPECTS_FROM:
+        return False
+    return bool(_judged(diagnose(beta[..., np.argsort(-split_r_hat(beta))[:SUSPECTS]]), settings)[0].any())
+
+
+def _judged(diagnostics: Diagnostics, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Which variables fail the rule, and their effective sample sizes."""
+    ess = np.minimum(diagnostics["ess_bulk"], diagnostics["ess_tail"])
+    return (diagnostics["r_hat"] > R_HAT) | (ess < _enough(settings)), ess
+
+
+def _enough(settings: Settings) -> float:
+    return min(LEAST_ESS, settings.chains * settings.draws / 10)
+
+
 def _complaints(draws: Draws, of_beta: Diagnostics, design: Design, settings: Settings) -> list[str]:
     """One for each variable that has not converged, about its worst element."""
-    enough, found = min(LEAST_ESS, settings.chains * settings.draws / 10), []
+    found = []
     for name, values in draws.items():
         if values.ndim == 4 and name != "beta":
             r_hat = split_r_hat(values)
-            poor, ess = r_hat > 1 + (EFFECTS_R_HAT - 1) * LEAST_ESS / enough, None
+            poor, ess = r_hat > 1 + (EFFECTS_R_HAT - 1) * LEAST_ESS / _enough(settings), None
         elif name == "beta" or (values != values[:1, :1]).any():  # σ may be fixed
             diagnostics = of_beta if name == "beta" else diagnose(values)
-            r_hat, ess = diagnostics["r_hat"], np.minimum(diagnostics["ess_bulk"], diagnostics["ess_tail"])
-            poor = (r_hat > R_HAT) | (ess < enough)
+            r_hat, (poor, ess) = diagnostics["r_hat"], _judged(diagnostics, settings)
         else:
             continue
         if poor.any():

@@ -40,7 +40,8 @@ def sweep(rng: Noise, model: Model, state: State) -> State:
     sweeps = state.sweep.astype(sigma.dtype)
     gain = jnp.where(sweeps < model.adapt, GAIN * (sweeps + DELAY) ** -DECAY, 0)
     log_step = jnp.clip(log_step + gain * (block.acceptance - ACCEPTANCE), jnp.log(LENGTH / MOST_STEPS), 0.0)
-    return State(block.beta, sigma, hyper, (), Tuning(block.cache, log_step), state.skipped, state.sweep + 1)
+    tuning = Tuning(block.cache, log_step)
+    return state._replace(beta=block.beta, sigma=sigma, hyper=hyper, tuning=tuning, sweep=state.sweep + 1)
 
 
 class Hamiltonian(Block):
@@ -53,6 +54,9 @@ class Hamiltonian(Block):
         assert model.pilot is not None
         self.model, self.pilot, self.sigma, self.step = model, model.pilot, sigma, step
         self.acceptance: Lanes = ACCEPTANCE
+
+    def information(self) -> ColumnLanes:
+        return jnp.diagonal(self.pilot.hessian).T[self.flat_columns :]
 
     def _draw(self, precision: ColumnLanes, mean: ColumnLanes, constant: bool) -> None:
         from blackjax.mcmc import integrators  # slow to import, and the Gibbs step does not need it

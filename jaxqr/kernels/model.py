@@ -102,3 +102,4 @@ class State(NamedTuple):
     tuning: Tuning | None
     skipped: Lanes  # sweeps that kept β because its precision could not be factorised soundly
     sweep: Array  # the count so far, shared by all lanes
+    spared: Lanes = 0  # sweeps that drew only the freest slopes together

@@ -31,7 +31,8 @@ def init(model: Model, seed: Seeds, beta: ColumnLanes | None = None) -> State:
     loss = total(model.weigh(model.outcome.loss(y, model.linear(beta), model.tau))) if tuning is None else tuning.loss
     sigma, hyper = model.scale.typical(model.rows, loss), model.prior.init(beta[model.flat_columns :])
     latent = tuple(effects.init(term, loss) for term in model.terms)
-    return State(beta, sigma, hyper, latent, tuning, jnp.zeros(sigma.shape, jnp.int32), jnp.uint32(0))
+    none = jnp.zeros(sigma.shape, jnp.int32)
+    return State(beta, sigma, hyper, latent, tuning, none, jnp.uint32(0), none)
 
 
 def sweep(model: Model, seed: Seeds, state: State) -> State:

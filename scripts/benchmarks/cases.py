@@ -82,4 +82,5 @@ def all_cases():
     for model in "bridge", "reciprocal_lasso", "reciprocal_adaptive_lasso":
         yield Case("models", "fit", "jaxqr", 500, 10, model=model)
     yield Case("models", "fit", "jaxqr", 100_000, 20, model="lasso")
+    yield Case("models", "fit", "jaxqr", 200, 1000, model="horseshoe")
     yield from (Case("groups", "sweeps", "jaxqr", n, 3, model="groups") for n in (10_000, 100_000))

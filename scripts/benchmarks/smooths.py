@@ -1,7 +1,8 @@
 """Time four smooths at three levels beside qgam: `python scripts/benchmarks/smooths.py [ROWS ...]`.
 
 It needs Rscript with qgam. Every tool may use every core. qgam's fastest way counts: with or without `discrete`,
-and with the levels together or each in a process of its own. Only the first size has jaxqr's true first call.
+and with the levels together or each in a process of its own. Ways that take minutes are left out of the larger
+sizes. Only the first size has jaxqr's true first call.
 """
 
 import argparse
@@ -16,15 +17,15 @@ from timing import cold_and_warm
 import jaxqr
 
 LEVELS, COLUMNS, K = [0.1, 0.5, 0.9], ["x", "z", "v", "w"], 20
-MOST_ROWS_UNBINNED = 1000  # beyond it, qgam without `discrete` is several times slower
 QGAM = """
 suppressMessages(library(qgam))
-given <- commandArgs(TRUE); d <- read.csv(given[1]); form <- as.formula(given[2]); levels <- as.numeric(given[-(1:3)])
+given <- commandArgs(TRUE); d <- read.csv(given[1]); form <- as.formula(given[2]); levels <- as.numeric(given[-(1:2)])
 seconds <- function(call) system.time(capture.output(suppressWarnings(call)))[["elapsed"]]
 invisible(seconds(qgam(y ~ s(x), d[1:200, ], qu = 0.5)))
-for (discrete in c(TRUE, if (as.logical(given[3])) FALSE)) {
+for (discrete in c(TRUE, if (nrow(d) <= 1000) FALSE)) {
   one <- function(level) qgam(form, d, qu = level, discrete = discrete)$edf
-  cat(sprintf("mqgam%s;%f\n", if (discrete) ", discrete" else "", seconds(mqgam(form, d, levels, discrete = discrete))))
+  if (nrow(d) <= 10000) cat(sprintf("mqgam%s;%f\n", if (discrete) ", discrete" else "",
+                                    seconds(mqgam(form, d, levels, discrete = discrete))))
   cat(sprintf("qgam in parallel%s;%f\n", if (discrete) ", discrete" else "",
               seconds(stopifnot(sapply(parallel::mclapply(levels, one, mc.cores = length(levels)), is.numeric)))))
 }
@@ -46,7 +47,7 @@ def qgam(data):
     """Seconds, for each way of calling it."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         data.to_csv(file.name, index=False)
-        given = [file.name, formula(", bs='cr'"), str(len(data) <= MOST_ROWS_UNBINNED), *map(str, LEVELS)]
+        given = [file.name, formula(", bs='cr'"), *map(str, LEVELS)]
         done = subprocess.run(["Rscript", "-", *given], input=QGAM, check=True, stdout=subprocess.PIPE, text=True)
     return pd.read_csv(io.StringIO(done.stdout), sep=";", names=["way", "seconds"], index_col=0)["seconds"]
 

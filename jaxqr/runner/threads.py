@@ -51,7 +51,8 @@ def run_all[T](jobs: Sequence[Callable[[], T]], workers: int | None = None) -> I
     A GPU has many workers too, so that some compile or prepare while the programs of others run.
     """
     chosen = devices.current() if len(jobs) > 1 else ()
-    if len(jobs) <= 1 or (workers := workers or max(devices.core_count(), len(chosen))) == 1:
+    workers = workers or max(devices.core_count(), len(chosen))
+    if len(jobs) <= 1 or workers == 1:
         yield from enumerate(job() for job in jobs)
         return
     idle: queue.SimpleQueue[devices.Device] = queue.SimpleQueue()

@@ -21,6 +21,8 @@ import jaxqr
 HERE = Path(__file__).parent
 SETS, SEED, SIZE = 400, 2028, 0.05
 GRIDS = {3: np.array([0.25, 0.5, 0.75]), 9: np.arange(1, 10) / 10, 19: np.arange(1, 20) / 20}
+SAMPLES = (200, 0), (200, 40), (2000, 0), (2000, 100)  # rows and clusters
+SIZE_CELLS = [*((*sample, "normal", count) for sample in SAMPLES for count in (3, 19)), (200, 0, "skewed", 9)]
 SHORT = {
     "draws": 250,
     "warmup": 50,
@@ -35,6 +37,10 @@ def each(sets, *cell):
     return ((np.random.default_rng([SEED, key, number]), number) for number in range(sets))
 
 
+def fewer(sets, rows):
+    return sets if rows <= 200 else sets // 2
+
+
 def holds(lower, upper, truth):
     return (np.ravel(lower) <= np.ravel(truth)) & (np.ravel(truth) <= np.ravel(upper))
 
@@ -45,12 +51,10 @@ def size(sets):
     The model is y ~ x + z + g, where g is a factor of three, and only x has an effect.
     "One term" is the mean over the terms, and "all" is their joint test.
     """
-    designs_by_size = (200, 0), (200, 40), (2000, 0), (2000, 100)
-    cells = [(rows, clusters, "normal", count) for rows, clusters in designs_by_size for count in (3, 19)]
-    for cell in [*cells, (200, 0, "skewed", 9)]:
+    for cell in SIZE_CELLS:
         (rows, clusters, law, count), found = cell, {name: [] for name in FUNCTIONS}
         levels, line = GRIDS[count], np.linspace(-2, 2, 21)
-        for rng, seed in each(sets if count == 3 else sets // 2, *cell):
+        for rng, seed in each(fewer(sets if count == 3 else sets // 2, rows), *cell):
             data, quantiles = designs.shifted(rng, rows, clusters, law), designs.LAWS[law].ppf(levels)
             for name, function in FUNCTIONS.items():
                 fit = function("y ~ x + z + g", data, levels, cluster="firm" if clusters else None, seed=seed)
@@ -86,11 +90,11 @@ def power(sets):
     ]:
         levels, row = (
             GRIDS.get(count, np.array([0.5])),
-            {"Rows": rows, "Null": null, "Levels": count, "Sets": sets // 2},
+            {"Rows": rows, "Null": null, "Levels": count, "Sets": fewer(sets // 2, rows)},
         )
         for measure, strength in ("size", 0), ("power", 3.5 / np.sqrt(rows)):
             change = {"shift" if null == "zero" else "spread": strength}
-            cases = [designs.shifted(rng, rows, **change) for rng, _ in each(sets // 2, rows, null, count, measure)]
+            cases = [designs.shifted(rng, rows, **change) for rng, _ in each(row["Sets"], rows, null, count, measure)]
             for name, function in FUNCTIONS.items() if strength else ():
                 fits = (function("y ~ x + z + g", data, levels, seed=seed) for seed, data in enumerate(cases))
                 tests = (fit.test(["z", "g"] if null == "zero" else None, null) for fit in fits)

@@ -79,6 +79,7 @@ def methods():
         "cdf(all rows)": lambda fit: fit.cdf(table),
         "simulate(), of 100 draws": lambda fit: fit.simulate(),
         "calibration()": lambda fit: fit.calibration(),
+        "score()": lambda fit: fit.score(),
         "pseudo_r2()": lambda fit: fit.pseudo_r2(),
         "jaxqr.table(fit)": jaxqr.table,
         "plot(), drawn": lambda fit: drawn(fit.plot()),
@@ -87,6 +88,10 @@ def methods():
         "plot_calibration(), drawn": lambda fit: drawn(fit.plot_calibration()),
         "plot_traces(), drawn": lambda fit: drawn(fit.plot_traces()),
         "diagnostics()": lambda fit: fit.diagnostics(),
+        "selection()": lambda fit: fit.selection(),
+        "posterior": lambda fit: fit.posterior,
+        "prior": lambda fit: fit.prior,
+        "loo()": lambda fit: fit.loo(),
         "save(path)": lambda fit: fit.save(f"{folder}/fit.nc"),
         "kfold(), which is ten fits": lambda fit: fit.kfold(),
     }

@@ -88,8 +88,9 @@ def test_extrapolation_is_straight_and_missing_values_stay_missing(fit):
 
 
 def test_a_straight_truth_gives_a_straight_fit():
-    data = sample()
-    assert quick("y ~ s(x)", data.assign(y=data.x + data.e)).smooths()["edf"].max() < 2.5
+    """On average over data sets: one alone may seem to bend by chance."""
+    fits = [quick("y ~ s(x)", sample(seed=seed).eval("y = x + e")) for seed in range(10)]
+    assert np.mean([fit.smooths()["edf"] for fit in fits], 0).max() < 2.5
 
 
 def test_a_period_joins_the_ends():

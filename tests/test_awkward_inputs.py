@@ -29,6 +29,7 @@ def assert_same_answer(result, reference, factor=1.0):
         assert agree(first / factor, second)
         assert slope(result, "se") / factor == pytest.approx(slope(reference, "se"), rel=0.25)
     else:
+        np.testing.assert_allclose(np.log(first.pop("p_value")), np.log(second.pop("p_value")), rtol=1e-4)
         np.testing.assert_allclose(first / factor, second, rtol=1e-4)
 
 

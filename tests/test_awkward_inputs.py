@@ -155,7 +155,8 @@ def test_more_columns_than_rows():
 @pytest.mark.parametrize(("intercept", "gradient"), [(1, 2), (5, 0), (0, 0)])
 def test_a_perfect_fit(fit, intercept, gradient):
     with pytest.warns(JaxqrWarning) as caught:
-        table = fit("y ~ x", DATA.assign(y=intercept + gradient * DATA.x)).summary()
+        table = (result := fit("y ~ x", DATA.assign(y=intercept + gradient * DATA.x))).summary()
+    assert getattr(result, "thin", 1) <= 2
     assert any("perfect" in str(warning.message) for warning in caught)
     np.testing.assert_allclose(table["estimate"], [intercept, gradient], atol=1e-9)
     assert not table.isna().any(axis=None)

@@ -1,5 +1,6 @@
 """What a fit reports."""
 
+import functools
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ from jaxqr import JaxqrWarning, outcomes, priors
 from jaxqr.core import target
 from jaxqr.diagnostics import diagnose
 from jaxqr.fitting import chains
+from jaxqr.plan import lanes
 
 LEVELS = [0.1, 0.5, 0.9]
 STORED = Path(__file__).parent / "stored"
@@ -171,15 +173,24 @@ def test_a_second_fit_compiles_nothing():
 
 
 @pytest.mark.parametrize(("rows", "columns"), mostly_slow([(3000, 2), (200, 2), (200, 40)], (3000, 2)))
-def test_levels_run_apart_as_they_do_together(rows, columns):
+def test_levels_run_apart_as_they_do_together(rows, columns, monkeypatch):
     X = np.random.default_rng(0).normal(size=(rows, columns))
     options = {"tau": [0.2, 0.5], "draws": 10, "warmup": 10, "thin": 1}
     with warnings.catch_warnings(action="ignore"):
         apart = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
-        with target.forms_for("gpu"):  # which takes all levels at once
-            together = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
+        monkeypatch.setattr(lanes, "fit_width", len)  # as on a GPU
+        together = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
     assert (apart["beta"].std("draw") > 0).all()
     np.testing.assert_allclose(together["beta"], apart["beta"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_forms_for_a_gpu_give_the_same_fit():
+    fit = functools.partial(jaxqr.fit, "y ~ x", line(3000), [0.2, 0.5])
+    with target.forms_for("gpu"):
+        there = fit().summary()
+    assert agree(there, fit(seed=1).summary())
+    np.testing.assert_allclose(there["se"], fit(seed=1).summary()["se"], rtol=0.08)
 
 
 def test_draws_do_not_depend_on_how_calls_are_split(monkeypatch):

@@ -13,6 +13,7 @@ MOST_THIN, MOST_WORK = 128, 6e10  # limits on running longer unasked: the second
 R_HAT, LEAST_ESS = 1.01, 400  # the rule of Vehtari and others (2021)
 EFFECTS_R_HAT = 1.05  # of thousands of effects, some would pass 1.01 by chance
 MOST_SKIPPED = 0.2  # of a chain's sweeps
+ROUNDING = 1e-14  # relative to the largest coefficient
 SUSPECTS, SUSPECTS_FROM = 16, 200  # coefficients that are judged first, if there are so many that all take long
 
 Diagnostics = dict[str, np.ndarray]
@@ -28,6 +29,7 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
         if not all(np.isfinite(values).all() for values in draws.values()):
             raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
         last = settings.thin or thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK
+        last = last or _is_only_rounding(draws["beta"])
         if last or not _has_a_poor_suspect(draws["beta"], settings):
             diagnostics = diagnose(draws["beta"])
             complaints = _complaints(draws, diagnostics, design, settings)
@@ -44,6 +46,11 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
     if chains.skipped > MOST_SKIPPED:
         checks.warn("many sweeps were skipped because the design is nearly singular: remove or rescale terms")
     return draws, diagnostics, thin
+
+
+def _is_only_rounding(beta: np.ndarray) -> bool:
+    """Whether the draws differ in their last digits alone, as in a perfect fit. More of them would not help."""
+    return bool((np.ptp(beta, (0, 1)) <= ROUNDING * np.abs(beta[0, 0]).max()).all())
 
 
 def _has_a_poor_suspect(beta: np.ndarray, settings: Settings) -> bool:

@@ -38,7 +38,8 @@ def exact(X: np.ndarray, *problem: np.ndarray | None) -> np.ndarray:
 
 def is_small(rows: int, columns: int, lanes: int) -> bool:
     """Whether NumPy solves the problems, and nothing is compiled."""
-    return lanes <= NUMPY_LANES and staged.work(rows, columns, lanes) <= NUMPY_WORK and runner.on_cpu()
+    most = staged.MOST_WORK if lanes == 1 else NUMPY_WORK  # one lane is matrix products, at which NumPy is as quick
+    return lanes <= NUMPY_LANES and staged.work(rows, columns, lanes) <= most and runner.on_cpu()
 
 
 def _in_numpy(*arguments: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

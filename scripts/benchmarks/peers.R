@@ -39,7 +39,7 @@ if (task %in% c("MCMCquantreg", "SSVSquantreg")) {
   table <- if (task == "formula") data.frame(y, X[, -1])
   result <- switch(task,
     formula = typical(function() for (k in 1:100) rq(y ~ ., tau, table)) / 100,
-    bootstrap = min(sapply(c("xy", "pxy"), function(method) tryCatch(
+    bootstrap = min(sapply(c(if (n <= 5000) "xy", "pxy"), function(method) tryCatch(
       typical(function() boot.rq(X, y, tau, R = 1000, bsmethod = method, coef = rq.fit(X, y, tau)$coef)),
       error = function(problem) Inf
     ))),

@@ -16,6 +16,7 @@ def cold_and_warm(call):
     """The first call's time and the median of later ones, with the last result."""
     cold, result = timed(call)
     times = []
+    time.sleep(0.3)  # threads of libraries that the first call loaded spin for a moment, and would share the core
     while len(times) < 9 and sum(times) < 2:
         del result  # or the peak memory would count two
         seconds, result = timed(call)

@@ -122,6 +122,14 @@ def test_released_fits_keep_their_estimates_and_predictions(stored, tmp_path):
             assert loaded.calibrated == (stored == "fit-2.json")
 
 
+def test_released_smooths_groups_and_outcomes_keep_their_answers():
+    expected = json.loads((STORED / "fit-2-models.json").read_text())
+    for name, wanted in expected["fits"].items():
+        fit = jaxqr.load(STORED / name)
+        for method, table in ("summary", fit.summary().iloc[:, :4]), ("predicted", fit.predict(expected["new"])):
+            np.testing.assert_allclose(table.to_numpy(float).ravel(), wanted[method], rtol=1e-6, err_msg=name)
+
+
 @pytest.mark.parametrize("name", ["fit-1-groups.nc", "fit-1-censored.nc", "fit-1-binary.nc"])
 def test_released_models_keep_their_intervals(name, tmp_path):
     """The answers are those that version 0.1.0 gave. Group 99 is new."""

@@ -23,12 +23,12 @@ def measure(case):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: 2 if (case.work, case.tool) == ("table", "jaxqr") else 1])
     warnings.simplefilter("ignore")
     import peers
-    import session
+    import ten_models
 
     if case.work == "first":
         found = peers.first(case)
-    elif case.section == "session":
-        found = session.timed_in_new_processes(case)
+    elif case.section == "ten":
+        found = ten_models.timed_in_new_processes(case)
     elif case.tool == "jaxqr":
         import ours
 
@@ -36,7 +36,7 @@ def measure(case):
     else:
         found = getattr(peers, case.tool, peers.in_r)(case)
     own, children = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    apart = case.section in ("first", "table", "session") or case.work == "command" or case.tool in IN_R
+    apart = case.section in ("first", "table", "ten") or case.work == "command" or case.tool in IN_R
     return found | {"memory": (children if apart else own) / 1024}
 
 

@@ -65,8 +65,8 @@ def all_cases():
         yield from (Case("rq", "bootstrap", tool, n, p) for tool in ("jaxqr", "quantreg"))
 
     yield from (Case("first", "first", tool, 235, 2) for tool in ("jaxqr", "NUTS"))
-    yield Case("session", "fit", "MCMCquantreg", 600, 9)
-    yield from (Case("session", work, "jaxqr", 600, 9) for work in ("fit", "rq"))
+    yield Case("ten", "fit", "MCMCquantreg", 600, 9)
+    yield from (Case("ten", work, "jaxqr", 600, 9) for work in ("fit", "rq"))
     for work, tool in ("intervals", "conquer"), ("intervals", "jaxqr"), ("fit", "jaxqr"):
         yield Case("conquer", work, tool, 100_000, 100)
     yield from (Case("levels", "fit", "jaxqr", 500, 5, levels=levels) for levels in (1, 79, 99, 999))
@@ -83,4 +83,3 @@ def all_cases():
         yield Case("models", "fit", "jaxqr", 500, 10, model=model)
     yield Case("models", "fit", "jaxqr", 100_000, 20, model="lasso")
     yield Case("models", "fit", "jaxqr", 200, 1000, model="horseshoe")
-    yield from (Case("groups", "sweeps", "jaxqr", n, 3, model="groups") for n in (10_000, 100_000))

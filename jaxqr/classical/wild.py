@@ -35,10 +35,18 @@ def median(y: np.ndarray) -> np.ndarray:
 def ordinary_range(y: np.ndarray, gap: float = GAP) -> Ordinary:
     """Walk outwards from the bulk of the responses until the first wild one. A batch gives (problems, 1) arrays."""
     rows, centre = y.shape[-1], median(y)
-    sizes = np.sort(np.abs(y - centre))
-    ties = (sizes == 0).sum(-1, keepdims=True)  # they say nothing of the spread
-    first = np.maximum(int(BULK * rows), (ties + rows - 1) // 2)
-    last = np.ones(sizes.shape, bool)  # which values have no ordinary one after them
-    last[..., :-1] = sizes[..., 1:] > np.minimum(gap * sizes[..., :-1], FARTHEST * np.take_along_axis(sizes, first, -1))
-    reach = np.take_along_axis(sizes, (last & (np.arange(rows) >= first)).argmax(-1, keepdims=True), -1)
+    sizes = np.abs(y - centre)
+    sizes.sort()
+    outer, reach = sizes[..., int(BULK * rows) :], sizes[..., -1:]
+    if _leaps(outer, outer[..., :1], gap).any():
+        ties = (sizes == 0).sum(-1, keepdims=True)  # they say nothing of the spread
+        first = np.maximum(int(BULK * rows), (ties + rows - 1) // 2)
+        last = np.ones(sizes.shape, bool)  # which values have no ordinary one after them
+        last[..., :-1] = _leaps(sizes, np.take_along_axis(sizes, first, -1), gap)
+        reach = np.take_along_axis(sizes, (last & (np.arange(rows) >= first)).argmax(-1, keepdims=True), -1)
     return Ordinary(centre, reach) if y.ndim > 1 else Ordinary(centre.item(), reach.item())
+
+
+def _leaps(sizes: np.ndarray, bulk: np.ndarray, gap: float) -> np.ndarray:
+    """Whether the next of these ascending sizes is wild beside each one."""
+    return np.asarray(sizes[..., 1:] > np.minimum(gap * sizes[..., :-1], FARTHEST * bulk))

@@ -1,12 +1,15 @@
 """Coordinates in which the design matrix is well conditioned, whatever its units."""
 
-import contextlib
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxqr.checks import listed
+
+BLOCK, FEWEST_IN_BLOCK = 2**16, 1024  # values that stay in cache, and rows that a matrix product needs for its speed
+ROUNDING = 8 * np.finfo(float).eps  # of a centred value, relative to its column's mean
+LEAST_PIVOT = 1e-3  # of Cholesky's factor: below it, the cross products have lost too many digits
 
 
 class Coordinates(NamedTuple):
@@ -18,36 +21,42 @@ class Coordinates(NamedTuple):
 
 
 class Basis:
-    """Columns are centred if there is an intercept, then scaled, and then perhaps made orthogonal."""
+    """Columns are centred if there is an intercept, then scaled, and then perhaps made orthogonal.
+
+    Rows are centred a block at a time, so the only copies of X are the coordinates that are asked for.
+    """
 
     def __init__(self, X: np.ndarray, terms: list[str], intercept: bool) -> None:
         self.X, self.terms, self.intercept = X, terms, intercept
-        self.centre = np.append(0, X[:, 1:].mean(0)) if intercept else np.zeros(X.shape[1])
-        centred = X - self.centre
-        spread = np.sqrt(np.einsum("np,np->p", centred, centred) / len(X))
-        self._rounding = 8 * np.finfo(float).eps * np.abs(self.centre)
-        self.constant = spread <= self._rounding * np.sqrt(len(X))
-        self.spread = np.where(self.constant, 1, spread)
-        centred *= ~self.constant / self.spread
-        self._standard = centred
+        rows, columns = X.shape
+        self.centre = X.sum(0) / rows if intercept else np.zeros(columns)
+        self.centre[:1] = 0
+        size = max(FEWEST_IN_BLOCK, BLOCK // max(columns, 1))
+        self._blocks = [slice(first, first + size) for first in range(0, rows, size)]
+        squares = self._products.diagonal() if columns <= rows else np.square(X - self.centre).sum(0) / rows
+        spread = np.sqrt(squares)
+        self._rounding = ROUNDING * np.abs(self.centre)
+        self.constant = spread <= self._rounding * rows**0.5
+        self.spread = np.where(self.constant, 1.0, spread)
+        self._scale = ~self.constant / self.spread
 
     @functools.cached_property
     def standard(self) -> Coordinates:
         """Centred columns with mean square one. A constant column is zero."""
-        matrix, inverse = np.diag(~self.constant / self.spread), np.diag(self.spread)
-        matrix[0] -= self.centre * ~self.constant / self.spread
-        inverse[0] += self.centre
-        return Coordinates(self._standard, matrix, inverse)
+        X = self.X - self.centre
+        X *= self._scale
+        return Coordinates(X, *self._maps(np.diag(self._scale), np.diag(self.spread)))
 
     @functools.cached_property
     def triangle(self) -> np.ndarray:
         """R, with R'R the mean cross products of the standard columns."""
-        X = self._standard
-        with contextlib.suppress(np.linalg.LinAlgError):
-            R = np.linalg.cholesky(X.T @ X / len(X)).T
-            if np.diag(R).min() > 1e-3:  # else the cross products have lost too many digits
+        try:
+            R = np.linalg.cholesky(self._products * self._scale * self._scale[:, None]).T
+            if R.diagonal().min() > LEAST_PIVOT:
                 return R
-        return np.linalg.qr(X, mode="r") / np.sqrt(len(X))
+        except np.linalg.LinAlgError:
+            pass
+        return np.linalg.qr(self.standard.X, mode="r") / np.sqrt(len(self.X))
 
     @functools.cached_property
     def defect(self) -> str | None:
@@ -56,7 +65,7 @@ class Basis:
         if columns > rows:
             return f"there are {columns} coefficients but only {rows} rows"
         R = self.triangle
-        dependent = np.abs(np.diag(R)) <= 1e-11 + 10 * self._rounding / self.spread
+        dependent = np.abs(R.diagonal()) <= 1e-11 + 10 * self._rounding / self.spread
         if not dependent.any():
             return None
         j = int(dependent.argmax())
@@ -72,6 +81,19 @@ class Basis:
         """Orthogonal columns with mean square one, or the standard ones if the design has a defect."""
         if self.defect:
             return self.standard
-        X, matrix, inverse = self.standard
-        undo = np.linalg.inv(self.triangle)
-        return Coordinates(X @ undo, matrix @ undo, self.triangle @ inverse)
+        undo, X = np.linalg.inv(self.triangle) * self._scale[:, None], np.empty(self.X.shape)
+        for rows in self._blocks:
+            np.matmul(self.X[rows] - self.centre, undo, out=X[rows])
+        return Coordinates(X, *self._maps(undo, self.triangle * self.spread))
+
+    @functools.cached_property
+    def _products(self) -> np.ndarray:
+        """The mean cross products of the centred columns."""
+        centred = (self.X[rows] - self.centre for rows in self._blocks)
+        return np.asarray(sum(block.T @ block for block in centred) / len(self.X))
+
+    def _maps(self, matrix: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of `Coordinates`, made in place from the ones for the centred columns."""
+        matrix[0] -= self.centre @ matrix
+        inverse[0] += self.centre
+        return matrix, inverse

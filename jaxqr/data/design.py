@@ -150,7 +150,7 @@ class Design:
         if spec.unproven:
             self._refuse_changed_functions(spec, fitted)
         if self._all_floats and (floats := table.floats(used)) is not None:
-            return matrices.again(spec, floats)
+            return matrices.again(spec, floats.frame)
         frame = table.select(used or table.names[:1])
         complete = expressions.complete(frame, used)
         X = np.full((len(frame), len(spec.column_names)), np.nan)
@@ -195,15 +195,15 @@ def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: st
         used[name] = Use(_holds_labels(role) and (name not in used or used[name].label))
     used = {name: used[name] for name in [*table.names, *derived.columns] if name in used}
 
-    frame = None if named or derived.columns or any(use.label for use in used.values()) else table.floats(used)
-    if frame is None or len(frame) < 2:
-        frame = _cleaned(derived.select(used), used, named)
+    floats = None if derived.columns else _ready(table, used, named)
+    frame, arrays = floats or (_cleaned(derived.select(used), used, named), None)
     row_names = frame.index if table.index is None else table.index
     if len(frame) < len(row_names):
         row_names = row_names[frame.index]
-    frame.index = pd.RangeIndex(len(frame))
+    if floats is None:
+        frame.index = pd.RangeIndex(len(frame))
 
-    design = assemble(parsed, nodes, frame, named, derived.fields, row_names)
+    design = assemble(parsed, nodes, frame, named, derived.fields, row_names, arrays)
     design.smooths = smoothed.terms(parsed.smooths, design.smooth_inputs, binder.constant)
     _check_terms(design)
     return design
@@ -216,9 +216,10 @@ def assemble(
     roles: dict[str, str],
     derived: dict[str, Fields],
     row_names: pd.Index,
+    arrays: Mapping[str, np.ndarray] | None = None,
 ) -> Design:
-    """Evaluate the formula on rows that are already clean."""
-    y, response = matrices.first([(parsed.response,)], nodes, frame)
+    """Evaluate the formula on rows that are already clean. `arrays` are as in `matrices.first`."""
+    y, response = matrices.first([(parsed.response,)], nodes, frame, arrays)
     if y.shape[1] != 1 or response.levels or (response.coding and response.coding.factor_contrasts):
         raise ValueError(
             f"the response {parsed.response.name} must be one column of numbers; "
@@ -227,7 +228,7 @@ def assemble(
     offsets, offset_spec = matrices.first([(factor,) for factor in parsed.offsets], nodes, frame)
     if others := [factor.name for factor in parsed.offsets if factor not in offset_spec.numeric]:
         raise ValueError(f"{others[0]} must be one column of numbers")
-    X, spec = matrices.first(parsed.terms, nodes, frame)
+    X, spec = matrices.first(parsed.terms, nodes, frame, arrays)
     if not X.shape[1]:
         raise ValueError(f"the formula {parsed.text!r} has no coefficients")
     offset = offsets.sum(1) if parsed.offsets else None
@@ -258,6 +259,15 @@ def _column_name(name: object, table: frames.Table, role: str) -> str:
         raise TypeError(f"{role} must be the name of a column, not {type(name).__name__}")
     frames.require(str(name), table.names, role.removeprefix(NUMBERS_FOR))
     return str(name)
+
+
+def _ready(table: frames.Table, used: dict[str, Use], named: dict[str, str]) -> frames.Floats | None:
+    """The columns, if they are all numbers and every row is usable."""
+    if any(map(_holds_labels, named)) or any(use.label for use in used.values()):
+        return None
+    if (floats := table.floats(used)) is None or len(floats.frame) < 2:
+        return None
+    return floats if "weights" not in named or floats.arrays[named["weights"]].min() > 0 else None
 
 
 def _cleaned(frame: pd.DataFrame, used: dict[str, Use], named: dict[str, str]) -> pd.DataFrame:

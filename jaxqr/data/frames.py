@@ -1,8 +1,9 @@
 """Columns of pandas and polars frames, Arrow tables and dicts, reduced to numbers and categories."""
 
 import difflib
+import functools
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,13 @@ NUMERIC_KINDS = "integer", "floating", "mixed-integer-float", "decimal", "boolea
 _NUMBER = r"\s*[-+−(<>]?\s*[$€£]?\s*[.,]?\d[\d.,'’\s\u00a0\u202f]*(?:[eE][-+]?\d+)?\s*[%$€£)]?\s*"
 _DATE = r"\s*\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?"
 _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"
+
+
+class Floats(NamedTuple):
+    """Columns of numbers, as a frame and as its arrays, which are far quicker to read."""
+
+    frame: pd.DataFrame
+    arrays: Mapping[str, np.ndarray]
 
 
 class Table:
@@ -31,18 +39,21 @@ class Table:
         self.index = data.index if isinstance(data, pd.DataFrame) else None
         self._data, self._keys = data, dict(zip(self.names, keys, strict=True))
 
-    def floats(self, wanted: Iterable[str]) -> pd.DataFrame | None:
-        """The wanted columns at once, if all are NumPy numbers of one length that need no cleaning."""
-        columns = {name: self._values(name) for name in wanted}
-        for values in columns.values():
-            dtype = getattr(values, "dtype", None)
+    def floats(self, wanted: Iterable[str]) -> Floats | None:
+        """A copy of the wanted columns, if all are NumPy numbers of one length that need no cleaning."""
+        names, columns = tuple(wanted), []
+        for name in names:
+            dtype = getattr(values := self._values(name), "dtype", None)
             if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu" or values.ndim != 1 or np.ma.isMA(values):
                 return None
-        if len({len(values) for values in columns.values()}) != 1:
+            columns.append(values.values if isinstance(values, pd.Series) else np.asarray(values))
+        if len(set(map(len, columns))) != 1:
             return None
-        block = np.array([np.asarray(values) for values in columns.values()], float)
-        ordinary = block.size and block.min() > -EXACT and block.max() < EXACT  # false for NaN too
-        return pd.DataFrame(block.T, columns=list(columns), copy=False) if ordinary else None
+        block = np.array(columns, float)
+        if not (block.size and block.min() > -EXACT and block.max() < EXACT):  # false for NaN too
+            return None
+        frame = pd.DataFrame(block.T, pd.RangeIndex(block.shape[1]), _header(names).view(), copy=False)
+        return Floats(frame, dict(zip(names, block, strict=True)))
 
     def select(self, wanted: Iterable[str]) -> pd.DataFrame:
         """The wanted columns."""
@@ -56,6 +67,11 @@ class Table:
         if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"the data have more than one column named {name!r}")
         return self._data[self._keys[name]]
+
+
+@functools.lru_cache(16)  # pandas takes as long over the names as a small fit does over its pivots
+def _header(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
 
 
 def require(name: str, columns: Collection[str], role: str = "column") -> None:

@@ -49,10 +49,21 @@ class Spec:
         return {_name(term): list(positions) for term, positions in zip(self.terms, columns, strict=True)}
 
 
-def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: pd.DataFrame) -> tuple[np.ndarray, Spec]:
-    """The matrix and its spec."""
+def first(
+    terms: Sequence[Term],
+    nodes: Mapping[Factor, Node],
+    frame: pd.DataFrame,
+    arrays: Mapping[str, np.ndarray] | None = None,
+) -> tuple[np.ndarray, Spec]:
+    """The matrix and its spec. `arrays` are any of the frame's columns that are at hand as floats."""
     spec, values = Spec(terms, {}, {}, set()), {}
+    if not terms:
+        return np.empty((len(frame), 0)), spec
     for factor in dict.fromkeys(factor for term in terms for factor in term if factor.kind != "number"):
+        if arrays and isinstance(node := nodes[factor], Column) and node.text in arrays:
+            values[factor], spec.nodes[factor] = arrays[node.text], node
+            spec.numeric.add(factor)
+            continue
         value, spec.nodes[factor] = expressions.train(nodes[factor], frame)
         if isinstance(value, pd.Series) and value.dtype == np.float64 and len(value) == len(frame):
             values[factor] = value.to_numpy()
@@ -135,11 +146,11 @@ def _width(value: Operand) -> int:
 
 def _products(spec: Spec, values: dict[Factor, np.ndarray], rows: int) -> np.ndarray:
     matrix = np.empty((len(spec.terms), rows))
-    with np.errstate(all="ignore"):
-        for column, (factor, *others) in zip(matrix, spec.terms, strict=True):
-            column[:] = values.get(factor, 1)  # only the intercept has no value
-            for other in others:
-                column *= values[other]
+    for j, (factor, *others) in enumerate(spec.terms):
+        matrix[j] = values.get(factor, 1)  # only the intercept has no value
+        for other in others:
+            with np.errstate(all="ignore"):
+                matrix[j] *= values[other]
     computed = any(len(term) > 1 for term in spec.terms) or any(isinstance(n, Call) for n in spec.nodes.values())
     return _finite(matrix.T, spec) if computed else matrix.T  # the frame's own columns are finite
 

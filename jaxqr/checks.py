@@ -1,6 +1,7 @@
 """Checks of arguments that several interfaces share, and the package's warnings."""
 
 import inspect
+import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping
@@ -34,7 +35,7 @@ def listed(names: Iterable[Any], most: int = 8) -> str:
 
 def count(name: str, value: Any, least: int = 1) -> int:
     """A whole number."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
@@ -43,7 +44,7 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 def share(name: str, value: Any) -> float:
     """A number strictly between 0 and 1."""
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+    if not isinstance(value, float | numbers.Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
     return float(value)
 
@@ -71,15 +72,17 @@ def columns(argument: str, names: Iterable[str], positions: Mapping[str, list[in
 
 def levels(tau: Any) -> np.ndarray:
     """Distinct quantile levels in ascending order, rounded so that 0.1 + 0.2 is the label 0.3."""
-    values = np.atleast_1d(tau)
+    if type(tau) is float:
+        return np.array([share("tau", round(tau, 12))])
+    values = np.array(tau, ndmin=1)
     if values.dtype.kind not in "iuf" or values.ndim != 1:
         raise TypeError(f"tau must be a number or a list of numbers, not {tau!r}")
     if not 0 < len(values) <= MOST_LEVELS:
         raise ValueError(f"tau must hold 1 to {MOST_LEVELS} levels, not {len(values)}")
-    values = np.sort([share("tau", round(float(str(value)), 12)) for value in values])
-    if np.any(repeated := np.diff(values) == 0):
-        raise ValueError(f"tau holds {values[1:][repeated][0]} more than once")
-    return values
+    ordered = sorted(share("tau", round(float(str(value)), 12)) for value in values)
+    if repeated := [lower for lower, upper in itertools.pairwise(ordered) if lower == upper]:
+        raise ValueError(f"tau holds {repeated[0]} more than once")
+    return np.array(ordered)
 
 
 def memory(doubles: float, what: str) -> None:

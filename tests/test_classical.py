@@ -9,8 +9,10 @@ from scipy.optimize import linprog
 from sklearn.linear_model import Lasso
 
 import jaxqr
-from jaxqr.classical import batch, least_squares
+from jaxqr.classical import batch, least_squares, simplex, single
 from jaxqr.runner import call, program
+
+KINDS = ["smooth", "ties", "repeated rows", "exact", "collinear", "scaled"]
 
 
 def highs(X, y, tau, weights=1.0, penalty=0.0):
@@ -36,7 +38,7 @@ def problems(kind, count=24, rows=40, columns=5):
     return 1.0 * X, 1.0 * y, rng.choice([0.02, 0.25, 0.5, 0.5, 0.9], count)
 
 
-@pytest.mark.parametrize("kind", ["smooth", "ties", "repeated rows", "exact", "collinear", "scaled"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_reaches_the_objective_of_highs(kind, monkeypatch):
     X, y, tau = problems(kind)
     in_numpy, alone = jaxqr.rq_many(X, y, tau), list(map(jaxqr.rq_many, X, y, tau))
@@ -61,12 +63,32 @@ def test_weights_and_penalties_reach_the_objective_of_highs(kind, rows, lanes, m
 
 
 def test_the_optimality_check_refuses_an_unfinished_fit(x64):
-    from jaxqr.classical import simplex
-
     X, y, _ = problems("smooth")
     half = np.full((40, 1), 0.5)
     problem = simplex.Problem(X.transpose(1, 2, 0), y.T, half, half)
     assert not simplex.finish(problem, simplex.begin(problem, np.zeros((5, len(y)))))[1].any()
+
+
+def test_the_check_in_numpy_refuses_an_unfinished_fit(monkeypatch):
+    X, y, _ = problems("smooth", rows=200)
+    half = np.full(200, 0.5)
+    assert single.solve(X[0], y[0], half, half)[1]
+    for pivots in 0, 2, 5:
+        monkeypatch.setattr(simplex, "most_pivots", lambda *_, most=pivots: most)
+        assert not single.solve(X[0], y[0], half, half)[1]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("start", ["rough", "poor"])
+def test_screened_rows_reach_the_objective_of_highs(kind, start, monkeypatch):
+    monkeypatch.setattr(single, "FEWEST_SCREENED", 0)
+    X, y, tau = problems(kind, count=6, rows=600)
+    weights = np.random.default_rng(0).integers(0, 3, y.shape) * 1.0
+    assert single.is_tall(*X.shape[1:])
+    beta = batch.exact(X.transpose(1, 2, 0), y.T, tau, weights.T, None, np.ones((5, 1)) if start == "poor" else None)
+    for i in range(len(y)):
+        objective = weights[i] @ check(y[i] - X[i] @ beta[:, i], tau[i])
+        assert objective == pytest.approx(highs(X[i], y[i], tau[i], weights[i])[0], rel=1e-9, abs=1e-9)
 
 
 def brute_force_cv(X, y, grid, fit, loss):

@@ -8,20 +8,18 @@ import numpy as np
 
 from jaxqr import checks, runner
 from jaxqr.classical import quantile, staged
-from jaxqr.core import target
 from jaxqr.core.pytree import lane_count
 
-# Up to so many lanes and so much work NumPy takes a sixth of a second at most, where compiling would take three.
-NUMPY_LANES, NUMPY_WORK = 24, 5e7
+NUMPY_LANES = 24  # NumPy takes them one by one, sooner than a program for them all could be compiled
 PATH_FITS = 40  # a cross-validation costs about as much as this many fits
 
 solve = runner.program(quantile.solve)
 cross_validate = runner.program(quantile.cross_validate)
 
 
-def proved(beta: np.ndarray, optimal: np.ndarray) -> np.ndarray:
+def proved(beta: np.ndarray, optimal: np.ndarray | bool) -> np.ndarray:
     """β, provided that every lane passed the optimality check."""
-    if not optimal.all():
+    if optimal is not True and not np.all(optimal):
         raise ArithmeticError("the solver could not prove its answer optimal: the design is nearly singular")
     return beta
 
@@ -29,23 +27,16 @@ def proved(beta: np.ndarray, optimal: np.ndarray) -> np.ndarray:
 def exact(X: np.ndarray, *problem: np.ndarray | None) -> np.ndarray:
     """β in each lane, for the arguments of `quantile.solve`."""
     size = len(X), X.shape[1], lane_count((X, problem))
-    if is_small(*size):
-        return proved(*_in_numpy(X, *problem))
+    if suits_numpy(*size):
+        return proved(*quantile.solve_in_numpy(X, *problem))
     large = staged.worthwhile(*size)
     run: Callable[..., Any] = staged.solve if large else functools.partial(runner.call, solve)
     return proved(*run(X, *problem))
 
 
-def is_small(rows: int, columns: int, lanes: int) -> bool:
+def suits_numpy(rows: int, columns: int, lanes: int) -> bool:
     """Whether NumPy solves the problems, and nothing is compiled."""
-    most = staged.MOST_WORK if lanes == 1 else NUMPY_WORK  # one lane is matrix products, at which NumPy is as quick
-    return lanes <= NUMPY_LANES and staged.work(rows, columns, lanes) <= most and runner.on_cpu()
-
-
-def _in_numpy(*arguments: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    runner.check_in()
-    with np.errstate(all="ignore"), target.forms_for("numpy"):
-        return quantile.solve(*arguments)  # type: ignore[arg-type]
+    return lanes <= NUMPY_LANES and runner.on_cpu()
 
 
 def best_penalties(X: np.ndarray, y: np.ndarray, tau: np.ndarray, *settings: np.ndarray) -> np.ndarray:
@@ -58,7 +49,7 @@ def best_penalties(X: np.ndarray, y: np.ndarray, tau: np.ndarray, *settings: np.
 
 def on_shared_rows(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray, *penalty_and_start: Any) -> Any:
     """β in each lane, for an X without a lane axis. Nearby numbers of rows share one compiled program."""
-    if not is_small(len(X), X.shape[1], lane_count((y, tau, weights, penalty_and_start))):
+    if not suits_numpy(len(X), X.shape[1], lane_count((y, tau, weights, penalty_and_start))):
         X, y, weights = runner.padded((X, y, weights))
     return exact(X[..., None], y, tau, weights, *penalty_and_start)
 

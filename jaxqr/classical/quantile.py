@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxqr.classical import folds, simplex
+from jaxqr.classical import folds, simplex, single
 from jaxqr.classical.simplex import Problem, Vertex
 from jaxqr.core.products import inner, largest, once, times, total, transposed
 from jaxqr.core.pytree import lane_count
-from jaxqr.core.target import in_numpy, xp
+from jaxqr.core.target import forms_for, xp
 from jaxqr.outcomes import check_loss
 
 SMOOTH_STEPS = 12
@@ -52,8 +52,22 @@ class Path(NamedTuple):
 def solve(X: Array, y: Array, tau: Array, weights: Any = None, penalty: Any = None, start: Any = None) -> Any:
     """β that minimises Σ weights·ρ(y - Xβ) + Σ penalty·|β|, and whether it is proved optimal."""
     problem, vertex, size = prepare(X, y, tau, weights, penalty, start)
-    vertex, _ = simplex.descend(problem, vertex, simplex.most_pivots(problem))
+    vertex, _ = simplex.descend(problem, vertex, simplex.most_pivots(*problem.X.shape[:2]))
     return conclude(problem, vertex, size, penalty)
+
+
+def solve_in_numpy(X: Any, y: Any, tau: Any, weights: Any = None, penalty: Any = None, start: Any = None) -> Any:
+    """As `solve`, one lane after another."""
+    with np.errstate(all="ignore"), forms_for("numpy"):
+        X, size = _scaled(X)
+        problem = _problem(X, y, tau, weights, None if penalty is None else penalty / size)
+        arguments = [*problem] + ([] if start is None else [start * size])
+        lanes = [
+            [values[..., lane % values.shape[-1]] for values in arguments] for lane in range(lane_count(arguments))
+        ]
+        found = [single.solve(np.ascontiguousarray(own), *others) for own, *others in lanes]
+        beta, optimal = (np.stack(values, -1) for values in zip(*found, strict=True))
+        return (beta if penalty is None else _snap(problem, beta)) / size, optimal
 
 
 def prepare(
@@ -62,9 +76,9 @@ def prepare(
     """The first part of `solve`: the problem with X scaled, a point to start from, and the columns' sizes."""
     X, size = _scaled(X)
     problem = _problem(X, y, tau, weights, None if penalty is None else penalty / size)
-    zero = xp.zeros((X.shape[1], lane_count(problem)), y.dtype)
+    zero = jnp.zeros((X.shape[1], lane_count(problem)), y.dtype)
     if start is None:
-        return problem, simplex.begin(problem, zero if in_numpy() else smooth_start(problem, zero)), size
+        return problem, simplex.begin(problem, smooth_start(problem, zero)), size
     return problem, simplex.begin(problem, zero + start * size), size
 
 
@@ -82,7 +96,7 @@ def cross_validate(
 
     def advance(vertex: Vertex, step: Array) -> tuple[Vertex, tuple[Array, Array, Array]]:
         problem = path.problem(step)
-        vertex, _ = simplex.descend(problem, vertex, simplex.most_pivots(problem))
+        vertex, _ = simplex.descend(problem, vertex, simplex.most_pivots(*problem.X.shape[:2]))
         return vertex, path.score(problem, vertex)
 
     return path.choose(lax.scan(advance, start, jnp.asarray(GRID))[1])

@@ -56,7 +56,7 @@ def cross_validate(
 
 def _descend(problem: Problem, vertex: Vertex) -> Vertex:
     problem = runner.placed(problem)
-    left, pivots, moving = simplex.most_pivots(problem), 1, True
+    left, pivots, moving = simplex.most_pivots(*problem.X.shape[:2]), 1, True
     while moving and left > 0:
         began = time.perf_counter()
         vertex, moving = runner.call(_pivots, problem, vertex, pivots)

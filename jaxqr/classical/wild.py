@@ -29,6 +29,8 @@ class Ordinary(NamedTuple):
 def median(y: np.ndarray) -> np.ndarray:
     """Along the last axis, which is kept. It is several times as quick as NumPy's, at any size."""
     ordered, rows = np.sort(y), y.shape[-1]
+    if y.ndim == 1:
+        return np.array([ordered.item((rows - 1) // 2) / 2 + ordered.item(rows // 2) / 2], np.result_type(y, 1.0))
     return np.asarray(ordered[..., (rows - 1) // 2, None] / 2 + ordered[..., rows // 2, None] / 2)
 
 
@@ -38,7 +40,8 @@ def ordinary_range(y: np.ndarray, gap: float = GAP) -> Ordinary:
     sizes = np.abs(y - centre)
     sizes.sort()
     outer, reach = sizes[..., int(BULK * rows) :], sizes[..., -1:]
-    if _leaps(outer, outer[..., :1], gap).any():
+    evident = y.ndim == 1 and outer.item(-1) <= gap * outer.item(0)
+    if not evident and _leaps(outer, outer[..., :1], gap).any():
         ties = (sizes == 0).sum(-1, keepdims=True)  # they say nothing of the spread
         first = np.maximum(int(BULK * rows), (ties + rows - 1) // 2)
         last = np.ones(sizes.shape, bool)  # which values have no ordinary one after them

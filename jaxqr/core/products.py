@@ -25,7 +25,7 @@ def once(values: Array) -> Array:
 
 def stored(values: Array) -> Array:
     """As `once`, and on a GPU too. For values that are tested for equality, which copies may round differently."""
-    return once(values) if target.is_cpu() or target.in_numpy() else lax.optimization_barrier(values)
+    return once(values) if target.is_cpu() else lax.optimization_barrier(values)
 
 
 def fold(how: str, term: Callable[..., Array], *arrays: Array) -> Array:
@@ -69,8 +69,6 @@ def inner_last(a: Array, b: Array) -> Array:
 
 def times(X: Array, beta: Array) -> Array:
     """Xβ."""
-    if target.in_numpy():
-        return X[..., 0] @ beta if X.shape[-1] == 1 else (X * beta).sum(1)
     if X.shape[-1] == 1 and X.shape[1] > 4:
         return einsum("np,pl->nl", X[..., 0], beta)
     if X.shape[1] > MATMUL:
@@ -81,7 +79,7 @@ def times(X: Array, beta: Array) -> Array:
 def transposed(X: Array, values: Array) -> Array:
     """X'v."""
     if X.shape[-1] == 1:
-        return X[..., 0].T @ values if target.in_numpy() else einsum("np,nl->pl", X[..., 0], values)
+        return einsum("np,nl->pl", X[..., 0], values)
     return inner(X, values[:, None])
 
 
@@ -125,12 +123,3 @@ def short_loop(count: int, body: Callable[[Numeric, Tree], Tree], start: Tree, w
     if written_out:
         return functools.reduce(lambda value, index: body(index, value), range(count), start)
     return lax.fori_loop(0, count, body, start)
-
-
-def while_loop(going: Callable[[Tree], Array], body: Callable[[Tree], Tree], value: Tree) -> Tree:
-    """`lax.while_loop`, or Python's."""
-    if not target.in_numpy():
-        return lax.while_loop(going, body, value)
-    while going(value):
-        value = body(value)
-    return value

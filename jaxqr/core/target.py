@@ -2,7 +2,7 @@
 
 A CPU wants compact loops over whole arrays. A GPU pays for each kernel that it launches, and XLA puts a long
 chain of steps into one kernel only if every value in it is one number for each lane.
-The exact solver also runs in NumPy, which compiles nothing.
+The exact solver's problems are also set up in NumPy, which compiles nothing.
 """
 
 import contextlib

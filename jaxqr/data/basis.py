@@ -37,7 +37,8 @@ class Basis:
         spread = np.sqrt(squares)
         self._rounding = ROUNDING * np.abs(self.centre)
         self.constant = spread <= self._rounding * rows**0.5
-        self.spread = np.where(self.constant, 1.0, spread)
+        self.spread = spread
+        spread[self.constant] = 1
         self._scale = ~self.constant / self.spread
 
     @functools.cached_property
@@ -66,7 +67,7 @@ class Basis:
             return f"there are {columns} coefficients but only {rows} rows"
         R = self.triangle
         dependent = np.abs(R.diagonal()) <= 1e-11 + 10 * self._rounding / self.spread
-        if not dependent.any():
+        if not np.count_nonzero(dependent):
             return None
         j = int(dependent.argmax())
         if self.constant[j]:
@@ -83,17 +84,20 @@ class Basis:
             return self.standard
         undo, X = np.linalg.inv(self.triangle) * self._scale[:, None], np.empty(self.X.shape)
         for rows in self._blocks:
-            np.matmul(self.X[rows] - self.centre, undo, out=X[rows])
+            (self.X[rows] - self.centre).dot(undo, out=X[rows])
         return Coordinates(X, *self._maps(undo, self.triangle * self.spread))
 
     @functools.cached_property
     def _products(self) -> np.ndarray:
         """The mean cross products of the centred columns."""
-        centred = (self.X[rows] - self.centre for rows in self._blocks)
-        return np.asarray(sum(block.T @ block for block in centred) / len(self.X))
+        products = np.zeros((len(self.centre),) * 2)
+        for rows in self._blocks:
+            centred = self.X[rows] - self.centre
+            products += centred.T.dot(centred)
+        return products / len(self.X)
 
     def _maps(self, matrix: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of `Coordinates`, made in place from the ones for the centred columns."""
-        matrix[0] -= self.centre @ matrix
+        matrix[0] -= self.centre.dot(matrix)
         inverse[0] += self.centre
         return matrix, inverse

@@ -31,7 +31,7 @@ class Design:
     """The rows that a fit uses."""
 
     parsed: Formula
-    frame: pd.DataFrame
+    rows: frames.Rows
     row_names: pd.Index  # the rows' labels in the user's data, or their positions if it has none
     roles: dict[str, str]  # the columns that hold "weights", "cluster", a term's labels and so on
     derived: dict[str, Fields]  # the expressions that `frame` holds as columns
@@ -44,6 +44,11 @@ class Design:
     slopes: Sequence[tuple[np.ndarray, Spec]] = ()  # what each of `parsed.groupings` multiplies its effects by
     smooth_inputs: Mapping[Factor, smoothed.Input] = dataclasses.field(default_factory=dict)
     smooths: Sequence[Smooth] = ()  # a saved fit has them in its settings instead, with their options' values
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The columns that the fit reads."""
+        return frames.framed(self.rows)
 
     @property
     def formula(self) -> str:
@@ -84,7 +89,9 @@ class Design:
     @functools.cached_property
     def weights(self) -> np.ndarray | None:
         """The weights as given."""
-        return self.frame[self.roles["weights"]].to_numpy(float) if "weights" in self.roles else None
+        if (name := self.roles.get("weights")) is None:
+            return None
+        return self.rows.arrays[name] if isinstance(self.rows, frames.Floats) else self.rows[name].to_numpy(float)
 
     @functools.cached_property
     def relative_weights(self) -> np.ndarray | None:
@@ -195,15 +202,17 @@ def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: st
         used[name] = Use(_holds_labels(role) and (name not in used or used[name].label))
     used = {name: used[name] for name in [*table.names, *derived.columns] if name in used}
 
-    floats = None if derived.columns else _ready(table, used, named)
-    frame, arrays = floats or (_cleaned(derived.select(used), used, named), None)
-    row_names = frame.index if table.index is None else table.index
-    if len(frame) < len(row_names):
-        row_names = row_names[frame.index]
-    if floats is None:
+    rows: frames.Rows | None = None if derived.columns else _ready(table, used, named)
+    if rows is None:
+        rows = frame = _cleaned(derived.select(used), used, named)
+        row_names = frame.index if table.index is None else table.index
+        if len(frame) < len(row_names):
+            row_names = row_names[frame.index]
         frame.index = pd.RangeIndex(len(frame))
+    else:
+        row_names = pd.RangeIndex(len(rows)) if table.index is None else table.index
 
-    design = assemble(parsed, nodes, frame, named, derived.fields, row_names, arrays)
+    design = assemble(parsed, nodes, rows, named, derived.fields, row_names)
     design.smooths = smoothed.terms(parsed.smooths, design.smooth_inputs, binder.constant)
     _check_terms(design)
     return design
@@ -212,14 +221,13 @@ def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: st
 def assemble(
     parsed: Formula,
     nodes: Mapping[Factor, Node],
-    frame: pd.DataFrame,
+    frame: frames.Rows,
     roles: dict[str, str],
     derived: dict[str, Fields],
     row_names: pd.Index,
-    arrays: Mapping[str, np.ndarray] | None = None,
 ) -> Design:
-    """Evaluate the formula on rows that are already clean. `arrays` are as in `matrices.first`."""
-    y, response = matrices.first([(parsed.response,)], nodes, frame, arrays)
+    """Evaluate the formula on rows that are already clean."""
+    y, response = matrices.first([(parsed.response,)], nodes, frame)
     if y.shape[1] != 1 or response.levels or (response.coding and response.coding.factor_contrasts):
         raise ValueError(
             f"the response {parsed.response.name} must be one column of numbers; "
@@ -228,7 +236,7 @@ def assemble(
     offsets, offset_spec = matrices.first([(factor,) for factor in parsed.offsets], nodes, frame)
     if others := [factor.name for factor in parsed.offsets if factor not in offset_spec.numeric]:
         raise ValueError(f"{others[0]} must be one column of numbers")
-    X, spec = matrices.first(parsed.terms, nodes, frame, arrays)
+    X, spec = matrices.first(parsed.terms, nodes, frame)
     if not X.shape[1]:
         raise ValueError(f"the formula {parsed.text!r} has no coefficients")
     offset = offsets.sum(1) if parsed.offsets else None
@@ -265,7 +273,7 @@ def _ready(table: frames.Table, used: dict[str, Use], named: dict[str, str]) -> 
     """The columns, if they are all numbers and every row is usable."""
     if any(map(_holds_labels, named)) or any(use.label for use in used.values()):
         return None
-    if (floats := table.floats(used)) is None or len(floats.frame) < 2:
+    if (floats := table.floats(used)) is None or len(floats) < 2:
         return None
     return floats if "weights" not in named or floats.arrays[named["weights"]].min() > 0 else None
 

@@ -3,13 +3,14 @@
 import difflib
 import functools
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxqr.checks import listed, warn
 from jaxqr.data.kinds import Data, Operand
+from jaxqr.data.threads import one_at_a_time
 
 EXACT = 2.0**53  # floats hold every whole number below this
 NUMERIC_KINDS = "integer", "floating", "mixed-integer-float", "decimal", "boolean"
@@ -18,42 +19,61 @@ _DATE = r"\s*\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?"
 _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"
 
 
-class Floats(NamedTuple):
-    """Columns of numbers, as a frame and as its arrays, which are far quicker to read."""
+class Floats:
+    """Columns of numbers as arrays. pandas takes as long to frame them as a small fit takes to solve, so that waits."""
 
-    frame: pd.DataFrame
-    arrays: Mapping[str, np.ndarray]
+    def __init__(self, names: list[str], block: np.ndarray) -> None:
+        self._names, self._block = names, block
+
+    def __len__(self) -> int:
+        return self._block.shape[1]
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The columns by name."""
+        return {name: self._block[j] for j, name in enumerate(self._names)}
+
+    @functools.cached_property
+    @one_at_a_time
+    def frame(self) -> pd.DataFrame:
+        """The same columns."""
+        return pd.DataFrame(self._block.T, columns=self._names, copy=False)
+
+
+type Rows = pd.DataFrame | Floats
+
+
+def framed(rows: Rows) -> pd.DataFrame:
+    """The rows as a frame."""
+    return rows.frame if isinstance(rows, Floats) else rows
 
 
 class Table:
     """The user's data, whose columns are read on demand and matched by position. Numbered columns get text names."""
 
     def __init__(self, data: Data) -> None:
-        if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        if not hasattr(data, "columns") and not isinstance(data, Mapping):
             raise TypeError(
                 f"data must be a pandas or polars frame, an Arrow table or a dict of arrays, not {type(data).__name__}"
             )
-        arrow = hasattr(type(data), "column_names")
-        keys = list(data if isinstance(data, Mapping) else data.column_names if arrow else data.columns)
+        keys = _column_keys(data)
         self.names = [str(key) for key in keys]
         self.index = data.index if isinstance(data, pd.DataFrame) else None
         self._data, self._keys = data, dict(zip(self.names, keys, strict=True))
 
     def floats(self, wanted: Iterable[str]) -> Floats | None:
         """A copy of the wanted columns, if all are NumPy numbers of one length that need no cleaning."""
-        names, columns = tuple(wanted), []
-        for name in names:
-            dtype = getattr(values := self._values(name), "dtype", None)
+        names = list(wanted)
+        columns = self._arrays(names)
+        for values in columns:
+            dtype = getattr(values, "dtype", None)
             if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu" or values.ndim != 1 or np.ma.isMA(values):
                 return None
-            columns.append(values.values if isinstance(values, pd.Series) else np.asarray(values))
         if len(set(map(len, columns))) != 1:
             return None
-        block = np.array(columns, float)
-        if not (block.size and block.min() > -EXACT and block.max() < EXACT):  # false for NaN too
-            return None
-        frame = pd.DataFrame(block.T, pd.RangeIndex(block.shape[1]), _header(names).view(), copy=False)
-        return Floats(frame, dict(zip(names, block, strict=True)))
+        block = np.array(list(map(np.asarray, columns)), float)
+        ordinary = block.size and block.min() > -EXACT and block.max() < EXACT  # false for NaN too
+        return Floats(names, block) if ordinary else None
 
     def select(self, wanted: Iterable[str]) -> pd.DataFrame:
         """The wanted columns."""
@@ -63,15 +83,27 @@ class Table:
             raise ValueError("columns differ in length: " + ", ".join(f"{v!r} has {n}" for n, v in lengths.items()))
         return pd.DataFrame(columns, copy=False)
 
+    def _arrays(self, names: list[str]) -> list[Operand]:
+        """pandas' own arrays are a tenth as costly as its Series, but no promise of its: they are read if on offer."""
+        array_at = getattr(self._data, "_get_column_array", None) if type(self._data) is pd.DataFrame else None
+        if array_at is None or len(self._keys) < len(self.names):
+            return list(map(self._values, names))
+        places = {name: place for place, name in enumerate(self.names)}
+        return [array_at(places[name]) for name in names]
+
     def _values(self, name: str) -> Operand:
         if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"the data have more than one column named {name!r}")
         return self._data[self._keys[name]]
 
 
-@functools.lru_cache(16)  # pandas takes as long over the names as a small fit does over its pivots
-def _header(names: tuple[str, ...]) -> pd.Index:
-    return pd.Index(names)
+def _column_keys(data: Data) -> list[Hashable]:
+    if isinstance(data, pd.DataFrame):
+        keys: Any = data.columns.values
+        texts = isinstance(keys, pd.arrays.ArrowStringArray) and keys.__arrow_array__()  # far quicker read at once
+        return list(texts.to_pylist() if texts and not texts.null_count else data.columns)
+    arrow = hasattr(type(data), "column_names")
+    return list(data if isinstance(data, Mapping) else data.column_names if arrow else data.columns)
 
 
 def require(name: str, columns: Collection[str], role: str = "column") -> None:

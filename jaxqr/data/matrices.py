@@ -49,22 +49,18 @@ class Spec:
         return {_name(term): list(positions) for term, positions in zip(self.terms, columns, strict=True)}
 
 
-def first(
-    terms: Sequence[Term],
-    nodes: Mapping[Factor, Node],
-    frame: pd.DataFrame,
-    arrays: Mapping[str, np.ndarray] | None = None,
-) -> tuple[np.ndarray, Spec]:
-    """The matrix and its spec. `arrays` are any of the frame's columns that are at hand as floats."""
+def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: frames.Rows) -> tuple[np.ndarray, Spec]:
+    """The matrix and its spec."""
     spec, values = Spec(terms, {}, {}, set()), {}
     if not terms:
         return np.empty((len(frame), 0)), spec
+    arrays = frame.arrays if isinstance(frame, frames.Floats) else {}
     for factor in dict.fromkeys(factor for term in terms for factor in term if factor.kind != "number"):
-        if arrays and isinstance(node := nodes[factor], Column) and node.text in arrays:
+        if isinstance(node := nodes[factor], Column) and node.text in arrays:
             values[factor], spec.nodes[factor] = arrays[node.text], node
             spec.numeric.add(factor)
             continue
-        value, spec.nodes[factor] = expressions.train(nodes[factor], frame)
+        value, spec.nodes[factor] = expressions.train(node, frames.framed(frame))
         if isinstance(value, pd.Series) and value.dtype == np.float64 and len(value) == len(frame):
             values[factor] = value.to_numpy()
             spec.numeric.add(factor)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from jaxqr.data import expressions, matrices, special
+from jaxqr.data import expressions, frames, matrices, special
 from jaxqr.data.expressions import Node
 from jaxqr.data.kinds import Operand
 from jaxqr.data.matrices import Spec
@@ -28,12 +27,13 @@ class Input(NamedTuple):
         return dict(zip(self.spec.column_names, values.T, strict=True))
 
 
-def inputs(smooths: Sequence[special.Smooth], nodes: Mapping[Factor, Node], frame: pd.DataFrame) -> dict[Factor, Input]:
+def inputs(smooths: Sequence[special.Smooth], nodes: Mapping[Factor, Node], frame: frames.Rows) -> dict[Factor, Input]:
     """Each one, on the fitted rows."""
     found = {}
     for factor in dict.fromkeys(factor for smooth in smooths for factor in smooth.factors):
         values, spec = matrices.first([(factor,)], nodes, frame)
-        truths = factor in spec.numeric and np.asarray(expressions.evaluate(spec.nodes[factor], frame)).dtype == bool
+        node, rows = spec.nodes[factor], frames.framed(frame)
+        truths = factor in spec.numeric and np.asarray(expressions.evaluate(node, rows)).dtype == bool
         found[factor] = Input(values, spec, truths)
     for smooth in smooths:
         for factor in smooth.variables:

@@ -1,5 +1,6 @@
 """`rq`: classical quantile regression from a formula."""
 
+import contextlib
 import dataclasses
 import functools
 import numbers
@@ -32,6 +33,7 @@ METHODS = {
     "boot": "bootstrap",
 }
 REPLICATES = 1000
+BRIEF = 2**14  # values of X over all levels, up to which making a progress bar would be much of the work
 
 
 def rq(
@@ -58,7 +60,7 @@ def rq(
     if not (
         penalty == "cv"
         if isinstance(penalty, str)
-        else isinstance(penalty, numbers.Real) and 0 <= float(penalty) < np.inf
+        else isinstance(penalty, float | numbers.Real) and 0 <= float(penalty) < np.inf
     ):
         raise ValueError(f"penalty must be 'cv' or a number that is not negative, not {penalty!r}")
     design = designs.build(formula, data, **inputs.roles(weights, cluster, serial))
@@ -69,16 +71,18 @@ def rq(
         raise ValueError(f"random effects have a law, which an exact fit does not: use fit, or write fe({random[0]})")
     dataset = inputs.dataset(design, Continuous(), terms)
     group_doubts.refuse(dataset, terms)
-    shares = np.ones(len(design.terms)) / (1 if standardize else design.basis.spread)
+    shares = np.ones(len(design.terms)) if standardize else 1 / design.basis.spread
     shares[0] *= not design.intercept
-    with runner.progress(len(levels) * (2 if penalty == "cv" else 1), "fit", progress):
+    on_bar = bool(progress or penalty or terms) or design.X.size * len(levels) > BRIEF
+    fits = len(levels) * (2 if penalty == "cv" else 1)
+    with runner.progress(fits, "fit", progress) if on_bar else contextlib.nullcontext():
         if penalty == "cv" and terms:
             penalties = np.array([panel.cross_validate(dataset, tau, _weights(design), shares, seed) for tau in levels])
         elif penalty == "cv":
             penalties = exact.cross_validate(design, levels, shares, seed)
         else:
             penalties = np.full(len(levels), float(penalty))
-        result = RqFit(design, dataset, levels, penalties, shares, seed, progress)
+        result = RqFit(design, dataset, levels, penalties, shares, seed, progress, on_bar)
     doubts.about_data(design, dataset, levels)
     doubts.about_fit(design, dataset, levels, result._means)
     group_doubts.about_exact_fit(dataset, terms, levels)
@@ -112,6 +116,7 @@ class RqFit(Fitted):
         shares: np.ndarray,
         seed: int,
         progress: bool | None = None,
+        on_bar: bool = True,
     ) -> None:
         self._progress, self._dataset = progress, dataset
         self._penalties, self._seed = np.outer(penalties, shares) if penalties.any() else None, seed
@@ -121,7 +126,7 @@ class RqFit(Fitted):
             found = runner.each_in_numpy(lambda pair: panel.solve(dataset, pair[0], weights, pair[1]), pairs)
             self._means = {name: np.array([one[name] for one in found]) for name in found[0]}
         else:
-            self._means = {"beta": solve(design, levels, self._penalties)}
+            self._means = {"beta": solve(design, levels, self._penalties, on_bar)}
         super().__init__(design, levels, self._means["beta"], Continuous())
         self._each_penalty = penalties
 

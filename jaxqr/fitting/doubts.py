@@ -35,8 +35,9 @@ def about_data(design: Design, dataset: Dataset, levels: np.ndarray) -> None:
     if dataset.outcome.known_scale is not None:
         return
     rows, beyond = len(design.y), np.minimum(levels, 1 - levels) + ROUNDING
-    values, counts = np.unique(dataset.y[dataset.outcome.exact(dataset.y)], return_counts=True)
-    if counts.max(initial=0) > max(FEWEST_TIES, TIED_SHARE * rows):
+    ordered, allowed = np.sort(dataset.y[dataset.outcome.exact(dataset.y)]), int(max(FEWEST_TIES, TIED_SHARE * rows))
+    if np.count_nonzero(ordered[allowed:] == ordered[:-allowed]):
+        values, counts = np.unique(ordered, return_counts=True)
         warn(
             f"{design.response} has heavy ties: {counts.max()} of {rows} rows equal {values[counts.argmax()]:.15g}. "
             "Its quantiles move in steps and intervals are unreliable; for counts, use outcome=outcomes.Count()"
@@ -46,6 +47,8 @@ def about_data(design: Design, dataset: Dataset, levels: np.ndarray) -> None:
             f"too few rows lie beyond the quantile at tau = {listed(levels[extreme])} "
             f"(fewer than {FEWEST_BEYOND} of {rows}): estimates and intervals there are unreliable"
         )
+    if design.X.all():  # no subgroups
+        return
     thin = _subgroup_sizes(design) * beyond[~extreme, None] < FEWEST_OF_SUBGROUP
     if thin.any():
         warn(
@@ -68,7 +71,7 @@ def about_fit(
         warn(message)
     if dataset.outcome.known_scale is not None:
         return
-    if np.abs(dataset.y - mu[0]).max() <= PERFECT * (np.ptp(dataset.y) or max(abs(dataset.y[0]), 1)):
+    if np.abs(dataset.y - mu[0]).max() <= PERFECT * (dataset.y.max() - dataset.y.min() or max(abs(dataset.y[0]), 1)):
         warn(f"the fit of {design.response} is perfect: without noise, standard errors mean nothing")
     else:
         outliers.in_response(design, dataset, levels, mu, calibrated)

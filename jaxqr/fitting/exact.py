@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxqr import runner
-from jaxqr.classical import batch, wild
+from jaxqr.classical import batch, single, wild
 from jaxqr.data.design import Design
 from jaxqr.fitting import tall
 from jaxqr.plan.dataset import Units
@@ -17,30 +17,58 @@ MILD = 2  # an outlier that is still beyond all of them
 HUGE = 1e6  # a value beside which the solver begins to lose the ordinary ones' digits
 NOISE = 1e-9  # a rounding error
 
+THREADED = 2**18  # values of X, from which the solver spends most of its time where other threads can run
 
-def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = None) -> np.ndarray:
-    """β as (levels, terms).
+
+def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = None, on_bar: bool = True) -> np.ndarray:
+    """β as (levels, terms). Plain fits count on the current progress bar only if they are `on_bar`.
 
     Wild values are first brought nearer. A fit that stays clear of them there is the fit of the data as they are.
     """
     centre, reach = wild.ordinary_range(design.y)
+    if np.abs(design.y - centre).max() <= reach:
+        return _at_levels(design, levels, penalties, centre, on_bar)
     beta, todo = np.empty((len(levels), len(design.terms))), np.arange(len(levels))
     for most in MILD * reach, HUGE * reach, np.inf:
         y = design.y.clip(centre - most, centre + most)
         some = None if penalties is None else penalties[todo]
-        beta[todo] = in_lanes(_with_response(design, y), levels[todo], some, pilot=most < np.inf)
+        beta[todo] = _at_levels(_with_response(design, y), levels[todo], some, centre, on_bar)
         moved = y != design.y
         clearance = np.sign(y[moved] - centre) * (y[moved] - beta[todo] @ design.X[moved].T)
         if most < np.inf:
             todo = todo[(clearance <= NOISE * most).any(1)]
         if not len(todo):
             return beta
-        runner.expect(len(todo))
+        runner.expect(len(todo) * on_bar)
     for k in todo if penalties is None else ():  # huge coefficients have blurred the others: take them out of y
         sizes = np.abs(beta[k]) * design.basis.spread
         huge = np.where(sizes > NOISE * sizes.max(), beta[k], 0)
-        beta[k] = huge + in_lanes(_with_response(design, design.y - design.X @ huge), levels[k : k + 1], pilot=False)[0]
+        rest = design.y - design.X @ huge
+        small = _at_levels(_with_response(design, rest), levels[k : k + 1], None, wild.median(rest).item(), on_bar)
+        beta[k] = huge + small[0]
     return beta
+
+
+def _at_levels(
+    design: Design, levels: np.ndarray, penalties: np.ndarray | None, median: float, on_bar: bool
+) -> np.ndarray:
+    """β for the responses as they are. Plain fits are solved one by one in NumPy, and compile nothing."""
+    rows, columns = design.X.shape
+    if penalties is not None or not (batch.suits_numpy(rows, columns, 1) or single.is_tall(rows, columns)):
+        return in_lanes(design, levels, penalties)
+    (X, matrix, _), centre = design.basis.white, median if design.basis.intercept else 0.0
+    y, weights = design.y - centre, np.ones(len(X)) if design.weights is None else design.weights
+
+    def at(tau: float) -> np.ndarray:
+        beta = matrix.dot(batch.proved(*single.solve(X, y, tau * weights, (1 - tau) * weights)))
+        beta[0] += centre
+        return np.asarray(beta)
+
+    if not on_bar:
+        return np.array(list(map(at, levels.tolist())))
+    counted = functools.partial(runner.counted, lambda lane: at(levels[lane].item()))
+    lanes = list(np.arange(len(levels))[:, None])
+    return np.array(runner.each_in_numpy(counted, lanes) if X.size > THREADED else list(map(counted, lanes)))
 
 
 def tamed(design: Design, beta: np.ndarray, ordinary: wild.Ordinary) -> Design:
@@ -59,11 +87,10 @@ def in_lanes(
     penalties: Any = None,
     weights: Any = None,
     start: Any = None,
-    pilot: bool = True,
 ) -> np.ndarray:
     """β as (lanes, terms), for a level, a row of `penalties` and a call of `weights(lanes)` in each lane.
 
-    Tall data are screened by a `pilot` fit, and resamples by the `start`.
+    Resamples are screened by the `start`.
     """
     scaling = Units.of(design.y, design.intercept)
     X, matrix, inverse = design.basis.white if penalties is None else design.basis.standard
@@ -85,12 +112,6 @@ def in_lanes(
             return tall.near(X, y, levels[lanes], costs(lanes), start[:, 0], margins, kept)
 
         theta = runner.in_tiles(resampled, len(levels), 4 * len(y) + 3 * X.shape[1] ** 2).T
-    elif penalties is None and pilot and tall.worthwhile(*X.shape):
-
-        def piloted(lane: np.ndarray) -> np.ndarray:
-            return tall.solve(X, y, levels[lane], costs(lane))[:, None]
-
-        theta = np.hstack(runner.each(functools.partial(runner.counted, piloted), np.arange(len(levels))[:, None])).T
     else:
 
         def whole(lanes: np.ndarray) -> np.ndarray:

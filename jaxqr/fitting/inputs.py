@@ -42,6 +42,8 @@ def roles(
 @one_at_a_time
 def on_rows(design: Design, outcome: Continuous, new: Any = None) -> Continuous:
     """The outcome with the columns that it names, from the fitted rows or from those that new ones have."""
+    if not outcome.columns and new is None:
+        return outcome.on_rows({})
     table, found = frames.Table(design.frame if new is None else new), {}
     for field, name in outcome.columns.items():
         if not pd.api.types.is_numeric_dtype(fitted := design.frame[name]):

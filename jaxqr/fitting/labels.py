@@ -16,7 +16,8 @@ from jaxqr.terms import GroupEffects, RandomIntercept, Term
 
 def terms_of(design: Design, given: Sequence[Term]) -> list[GroupEffects]:
     """The formula's group terms, which must not repeat each other or the given ones."""
-    groupings = design.parsed.groupings
+    if not (groupings := design.parsed.groupings) and not given:
+        return []
     columns = [
         spec.column_names[INTERCEPT in one.terms :] for one, (_, spec) in zip(groupings, design.slopes, strict=True)
     ]

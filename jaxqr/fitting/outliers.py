@@ -53,10 +53,10 @@ def in_predictors(design: Design) -> None:
     """A wild x is real leverage, which no quantile fit resists."""
     X = design.X
     glance = np.sort(X[:: max(1, len(X) // GLANCE)], axis=0)
-    lower, middle, upper = glance[[len(glance) // 4, len(glance) // 2, 3 * len(glance) // 4]]
+    lower, middle, upper = (glance[quarters * len(glance) // 4] for quarters in (1, 2, 3))
     furthest = np.maximum(X.max(0) - middle, middle - X.min(0))
     told = np.zeros(len(X), bool)
-    for j in np.flatnonzero(2 * furthest > FAR_OUT * (upper - lower)):
+    for j in (furthest > FAR_OUT / 2 * (upper - lower)).nonzero()[0]:
         centre, reach = ordinary_range(X[:, j], GAP)
         squares = (X[:, j] - centre) ** 2
         far = squares > reach**2

@@ -1,4 +1,4 @@
-"""Exact classical fits near a known point, by summing the rows far above it and far below into one linear term.
+"""Many exact fits near one known point, by summing the rows far above it and far below into one linear term.
 
 If those rows keep their sides, the small problem's optimum is the whole problem's (Portnoy and Koenker 1997).
 """
@@ -7,34 +7,8 @@ import numpy as np
 
 from jaxqr import runner
 from jaxqr.classical import batch
-from jaxqr.outcomes import Continuous
-from jaxqr.plan import locate, screen
-from jaxqr.plan.algebra import row_variances
-from jaxqr.plan.problems import Problems
-from jaxqr.priors import InverseGamma
 
 BOX = 10.0  # how far a coefficient may move from the known point, in working units
-OUTER = 0.04  # few rows lie near a level so far out, so the pilot of a sample does
-NO_PRIOR = InverseGamma(1.0, 1e-11)  # σ is the mean loss, and stays positive if the fit is perfect
-
-
-def worthwhile(rows: int, columns: int) -> bool:
-    """Whether a pilot costs less than it saves."""
-    return rows > max(4000, 50 * columns)
-
-
-def solve(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """θ for one level, from a pilot fit. `tau` and `weights` have one lane."""
-    base = weights[:, 0]
-    problems = Problems(X[None], y[None], base[None] / base.mean(), tau[None], Continuous(), scale=NO_PRIOR)
-    rough = min(tau[0], 1 - tau[0]) < OUTER and locate.from_sample(problems)
-    if rough:
-        centre, variances = rough.centre[0], row_variances(X, rough.root[0])
-    else:
-        pilot = locate.locate(problems, locate.ROUGH)
-        centre, variances = pilot.centre[0], pilot.variance[0]
-    margins = np.where(base > 0, screen.margins(problems.outcome, y, X @ centre, variances), np.inf)
-    return near(X, y, tau, weights, centre, margins, int(3 * X.size**0.5))[:, 0]
 
 
 def near(

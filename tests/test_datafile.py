@@ -44,6 +44,9 @@ def values(column):
         "y, x, g,\n1.5, 1, a ,\n-2.25, 2, b c,\n1200.5, 3, a,\n",
         ",y,x,g\n0,1.5,1,a\n1,-2.25,2,b c\n2,1200.5,3,a\n",
         "\n\ny,x,g\n\n1.5,1,a\n-2.25,2,b c\n1200.5,3,a\n\n",
+        "```csv\ny,x,g\n1.5,1,a\n-2.25,2,b c\n1200.5,3,a\n```\n\n",
+        "~~~\ng;y;x\na;1,5;1\nb c;-2,25;2\na;1200,5;3\n~~~",
+        "| y | x | g |\n|--:|---|:---|\n| 1.5 | 1 | a |\n| -2.25 | 2 | b c |\n| 1200.5 | 3 | a |\n",
     ],
 )
 def test_saved_forms_give_the_clean_table(read, text):
@@ -107,6 +110,23 @@ def test_na_in_a_column_of_text(read, recwarn, cells, y, expected, told):
     assert (values(table["g"]), values(table["y"])) == (expected, [1, None if y == "NA" else 2, 4])
     assert [f"read as {told};" in str(warning.message) for warning in recwarn] == [True] * bool(told)
     assert ["NA" in values(read(text, ["g"], missing=[word])["g"]) for word in ("NA", "")] == [False, True]
+
+
+def test_text_after_a_closing_fence_is_named(read):
+    with pytest.raises(ValueError, match="row 6 follows the fence that ends the table in row 4"):
+        read("```\ng,y,x\na,1,2\n```\n\nHope this helps\n")
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "csv"])
+@pytest.mark.parametrize("row", [0, 2])
+@pytest.mark.parametrize(
+    ("cell", "value"), [("infinity", np.inf), ("+INF", np.inf), ("-Inf", -np.inf), ("−∞", -np.inf), ("NAN", np.nan)]
+)
+def test_words_for_numbers_are_read_in_every_file(tmp_path, kind, row, cell, value):
+    table, path = CLEAN.astype(object), tmp_path / f"data.{kind}"
+    table.loc[row, "y"] = cell
+    WRITERS[kind](table, path)
+    np.testing.assert_array_equal(datafile.read(path, ["y", "x"])["y"], CLEAN["y"].mask(CLEAN.index == row, value))
 
 
 def test_a_workbook_with_titles_and_several_sheets(tmp_path):

@@ -13,6 +13,8 @@ from jaxqr.checks import listed, warn
 HEADER_ROWS = 100  # that are searched for the header
 MISSING = "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "."
 PADDED = r"0\d+"
+_FENCE, _RULE = r"(?:```+|~~~+)", r":?-+:?"  # Markdown's, after a block of code and below a table's header
+_NOT_FINITE = r"(?i:inf(?:inity)?|nan|∞)"
 _SPACES = "[\\s\u00a0\u202f'’]"
 
 
@@ -62,6 +64,7 @@ def find_header(rows: Iterable[list[str]], wanted: Collection[str]) -> Header:
 def interpret(grid: pd.DataFrame, header: Header, reading: Reading) -> pd.DataFrame:
     """The rows below the header as named columns, indexed by the row numbers that a spreadsheet shows."""
     grid = grid.set_axis(pd.RangeIndex(len(grid)) + header.row + 2)
+    grid = _without_markdown(grid)
     named = [place for place, name in enumerate(header.names) if name]
     numeric = set(grid.select_dtypes("number"))  # which the file's library has read already
     texts = {place: grid[place].astype("string").str.strip() for place in named if place not in numeric}
@@ -84,6 +87,22 @@ def without_codes(column: pd.Series, reading: Reading) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         codes = pd.to_numeric(codes, errors="coerce").dropna()
     return column.mask(column.isin(codes))
+
+
+def _without_markdown(grid: pd.DataFrame) -> pd.DataFrame:
+    """A table that was pasted from Markdown has a rule below its header, or ends at a fence."""
+    if (top := grid.head(1).astype("string").stack().str.strip().replace("", None).dropna()).size > 1:
+        grid = grid.iloc[1:] if top.str.fullmatch(_RULE).all() else grid
+    if pd.api.types.is_numeric_dtype(first := grid.iloc[:, 0]):
+        return grid
+    for fence in grid.index[first.astype("string").str.fullmatch(rf"\s*{_FENCE}\s*").fillna(False)][:1]:
+        filled = grid.loc[fence:].astype("string").fillna("").map(str.strip).ne("")
+        if filled.iloc[0].sum() > 1:  # a value like any other
+            break
+        if len(later := filled.index[filled.any(axis=1)][1:]):
+            raise ValueError(f"row {later[0]} follows the fence that ends the table in row {fence}; remove it")
+        return grid.loc[: fence - 1]
+    return grid
 
 
 def _column(text: pd.Series, reading: Reading) -> pd.Series:
@@ -110,14 +129,15 @@ def _numbers(text: pd.Series, reading: Reading) -> pd.Series | None:
     if reading.dots_are_decimal and not text.str.contains("_", regex=False).any():  # Python takes 1_2 for 12
         with contextlib.suppress(ValueError):
             return text.astype("float64")
-    if not text.head(1).str.contains(r"\d").all():  # spares a column of words the search below
+    if not text.head(1).str.contains(rf"\d|{_NOT_FINITE}").all():  # spares a column of words the search below
         return None
-    text = text.str.replace("−", "-").str.replace(rf"(?<=\d){_SPACES}(?=\d{{3}})", "", regex=True)
+    text = text.str.replace("−", "-").str.replace("∞", "inf")
+    text = text.str.replace(rf"(?<=\d){_SPACES}(?=\d{{3}})", "", regex=True)
     readings = {}
     for mark in reading.decimal or ".,":
         other = "," if mark == "." else "."
         pattern = rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
-        if text.str.fullmatch(pattern).all():
+        if text.str.fullmatch(f"{pattern}|[-+]?{_NOT_FINITE}").all():
             with contextlib.suppress(ValueError):  # a lone sign or mark
                 readings[mark] = text.str.replace(other, "").str.replace(mark, ".").astype("float64")
     if len(readings) == 2 and (differ := readings["."] != readings[","]).any():

@@ -42,6 +42,12 @@ def test_ratios_that_are_tied_or_wild_are_left_alone():
     np.testing.assert_array_equal(shapes, [np.nan, np.inf])
 
 
+def test_a_tail_whose_factors_are_too_large_to_multiply_is_fitted_alike():
+    log_ratios = np.random.default_rng(2).exponential(size=(2, 1000)) * [[1], [20]]
+    expected = array_stats.psislw(-log_ratios, r_eff=1)[1]
+    np.testing.assert_allclose(smoothed_weights(log_ratios, tail_length(1000, 1))[1], expected, atol=1e-9)
+
+
 def test_loo_is_that_of_arviz():
     fit = jaxqr.fit("y ~ x + offset(z)", sample(150), 0.3, weights="w", **TEXTBOOK)
     tree = fit.to_arviz()

@@ -1,6 +1,7 @@
 """Draws from a fit's prior, its log density, and ArviZ's checks of it."""
 
 import dataclasses
+import pickle
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -170,8 +171,20 @@ def test_the_log_likelihood_is_the_asymmetric_laplace_one_and_must_fit_in_memory
     assert fit.to_arviz()["log_likelihood"]["y"].to_numpy() == pytest.approx(expected)
     monkeypatch.setattr(checks, "SMALL_JOB", 0)
     monkeypatch.setattr(machine, "memory", lambda: (1e5, "the machine"))
+    tree = fit.to_arviz()  # which does not need the log likelihood yet
     with pytest.raises(ValueError, match="log likelihood of 60 rows at 800 draws"):
-        fit.to_arviz()
+        tree.load()
+
+
+def test_the_log_likelihood_can_be_sliced_changed_and_stored_before_it_is_read(tmp_path):
+    fit = jaxqr.fit("y ~ x", line(60), 0.3, **SHORT)
+    expected, some = fit.to_arviz()["log_likelihood/y"].to_numpy(), {"draw": [7, 2], "row": slice(None, None, -3)}
+    np.testing.assert_array_equal(fit.to_arviz()["log_likelihood/y"].isel(some), expected[:, [7, 2], ::-3])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fit.to_arviz()))["log_likelihood/y"], expected)
+    (tree := fit.to_arviz()).to_netcdf(tmp_path / "tree.nc")
+    np.testing.assert_array_equal(xarray.load_datatree(tmp_path / "tree.nc")["log_likelihood/y"], expected)
+    tree["log_likelihood/y"][..., 0] = 0
+    np.testing.assert_array_equal(tree["log_likelihood/y"], expected * (np.arange(60) > 0))
 
 
 def test_a_users_prior_is_checked_only_if_it_describes_itself(tmp_path):

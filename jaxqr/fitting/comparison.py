@@ -42,7 +42,7 @@ def leave_one_out(dataset: Dataset, levels: np.ndarray, draws: Draws, rates: Seq
 def k_fold(dataset: Dataset, settings: Settings, folds: int, thin: int) -> Pointwise:
     """Each row's held-out pinball loss."""
     comparable(dataset.outcome)
-    units, levels, weights = _units(dataset), settings.levels, _weights(dataset)
+    units, levels, weights = _units(dataset), settings.levels, dataset.row_weights
     if checks.count("folds", folds, least=2) > units.max() + 1:
         raise ValueError(f"folds must be at most the {units.max() + 1} rows or clusters, not {folds}")
     if settings.prior is NotImplemented:
@@ -84,10 +84,6 @@ def compare(fits: Mapping[str, Any], method: str = "loo", folds: int = 10) -> pd
     }
     table = pd.concat(tables, names=["model"]).swaplevel()
     return table.sort_values(["tau", "difference"], ascending=[True, sign < 0])
-
-
-def _weights(dataset: Dataset) -> np.ndarray:
-    return np.ones(len(dataset.y)) if dataset.weights is None else dataset.weights
 
 
 def _units(dataset: Dataset) -> np.ndarray:

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxqr import runner
+from jaxqr import checks, runner
 from jaxqr.core.axes import Draws
 from jaxqr.diagnostics import effective_size
 from jaxqr.inference.importance import smoothed_weights, tail_length
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 
-BLOCK = 2**18  # values of rows × draws at once: 2 MB
+BLOCK = 2**17  # values of rows × draws at once: 1 MB
 ALWAYS_SAMPLED = 2000  # rows, the most influential, that take every draw in any case
 QUIET_SD = 0.1  # of a row's log density. Below it, two moments give the row's penalty to about a hundredth of itself
 CLEAR_SDS = 4  # of a fitted value, between it and a corner of the loss
@@ -42,30 +43,41 @@ class _Part(NamedTuple):
     log_density: np.ndarray
 
 
-def log_likelihood(dataset: Dataset, tau: float, mu: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
-    """Each row's working log density, along the last axis."""
-    return _log_density(dataset.outcome, dataset.y, 1.0 if dataset.weights is None else dataset.weights, tau, mu, sigma)
+_Estimates = Callable[[_Part, np.ndarray], list[np.ndarray]]  # for each row, from the log weights that leave it out
+
+
+def log_likelihood(dataset: Dataset, tau: float, draws: Draws, rate: float | None) -> np.ndarray:
+    """Each row's working log density at each of one level's draws, as (chains, draws, rows)."""
+    flat, rows = _flat(draws, rate), np.arange(len(dataset.y))
+    count = len(flat["beta"])
+    checks.memory(count * len(rows), f"the log likelihood of {len(rows):,} rows at {count:,} draws")
+    found = _in_blocks(lambda part: part.log_density, count, dataset, tau, flat, rows)
+    return found.reshape(*draws["sigma"].shape, len(rows))
 
 
 def left_out(dataset: Dataset, tau: float, draws: Draws, rate: float | None) -> LeftOut:
     """From one level's draws. A calibrated level, which has a `rate`, is scored at a fitted Laplace scale."""
-    flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
-    count, rows = len(flat["beta"]), np.arange(len(dataset.y))
-    if rate is not None:
-        flat["sigma"] = np.full(count, rate)
+    flat, rows = _flat(draws, rate), np.arange(len(dataset.y))
+    count, estimates = len(flat["beta"]), _densities if rate is None else _fitted_values
     efficiency = effective_size(draws["beta"]).mean() / count if len(draws["beta"]) > 1 else 1.0
-    found = np.empty((4, len(rows)))
+    found = np.empty((3, len(rows)))
     if len(rows) > ALWAYS_SAMPLED and (points := _points(dataset, flat)) is not None:
-        found = _in_blocks(_by_moments, dataset, tau, points, rows)
-        rows = rows[~(found[3] < min(QUIET_SD, np.partition(found[3], -ALWAYS_SAMPLED)[-ALWAYS_SAMPLED]))]
-    by_draws = functools.partial(_by_draws, tail=tail_length(count, efficiency))
-    found[:, rows] = _in_blocks(by_draws, dataset, tau, flat, rows)
-    (values, fitted, mu, _), pareto_k = found, float(np.fmax.reduce(found[3, rows]))
+        found = _in_blocks(functools.partial(_by_moments, estimates), 3, dataset, tau, points, rows)
+        rows = rows[~(found[2] < min(QUIET_SD, np.partition(found[2], -ALWAYS_SAMPLED)[-ALWAYS_SAMPLED]))]
+    by_draws = functools.partial(_by_draws, estimates, tail_length(count, efficiency))
+    found[:, rows] = _in_blocks(by_draws, 3, dataset, tau, flat, rows)
+    (without, within, _), pareto_k = found, float(np.fmax.reduce(found[2, rows]))
     if rate is not None:  # 1/σ is then no parameter of the errors, and would not compare between models
-        scale = np.average(dataset.outcome.loss(dataset.y, mu, tau), weights=dataset.weights)
-        centre = dataset.fitted({name: values.mean(0) for name, values in flat.items()})
-        values, fitted = (log_likelihood(dataset, tau, at, scale) for at in (mu, centre))
-    return LeftOut(values, float(np.sum(fitted - values)), pareto_k)
+        outcome, y, weights = dataset.outcome, dataset.y, dataset.row_weights
+        scale = np.average(outcome.loss(y, without, tau), weights=weights)
+        without, within = (_log_density(outcome, y, weights, tau, mu, scale) for mu in (without, within))
+    return LeftOut(without, float(np.sum(within - without)), pareto_k)
+
+
+def _flat(draws: Draws, rate: float | None) -> Draws:
+    """The chains end to end. A learning rate takes σ's place."""
+    flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
+    return flat if rate is None else flat | {"sigma": np.full(len(flat["beta"]), rate)}
 
 
 def _points(dataset: Dataset, flat: Draws) -> Draws | None:
@@ -82,57 +94,63 @@ def _points(dataset: Dataset, flat: Draws) -> Draws | None:
 
 
 def _in_blocks(
-    function: Callable[[_Part], list[np.ndarray]], dataset: Dataset, tau: float, values: Draws, rows: np.ndarray
+    function: Callable[[_Part], ArrayLike], count: int, dataset: Dataset, tau: float, values: Draws, rows: np.ndarray
 ) -> np.ndarray:
-    def block(some: np.ndarray) -> list[np.ndarray]:
-        runner.check_in()
-        return function(_evaluated(dataset, tau, values, some))
+    """The `count` results that the function gives for each row, as (count, rows)."""
+    found, size = np.empty((count, len(rows))), max(1, BLOCK // len(values["beta"]))
 
-    size = max(1, BLOCK // len(values["beta"]))
-    return np.hstack(runner.each_in_numpy(block, np.split(rows, range(size, len(rows), size))))
+    def fill(block: slice) -> None:
+        runner.check_in()
+        found[:, block] = function(_evaluated(dataset, tau, values, rows[block]))
+
+    runner.each_in_numpy(fill, [slice(first, first + size) for first in range(0, len(rows), size)])
+    return found
 
 
 def _evaluated(dataset: Dataset, tau: float, values: Draws, rows: np.ndarray) -> _Part:
     outcome = jax.tree.map(lambda field: field[rows] if np.ndim(field) else field, dataset.outcome)
-    y, mu = dataset.y[rows], dataset.fitted(values, rows)
-    weights = 1.0 if dataset.weights is None else dataset.weights[rows]
+    y, mu, weights = dataset.y[rows], dataset.fitted(values, rows), dataset.row_weights[rows]
     return _Part(outcome, y, mu, _log_density(outcome, y, weights, tau, mu, values["sigma"][:, None]))
 
 
-def _by_moments(part: _Part) -> list[np.ndarray]:
-    """What `_reweighted` gives, and the sd of each row's log density, which is infinite near a corner."""
+def _by_moments(estimates: _Estimates, part: _Part) -> list[np.ndarray]:
+    """The estimates, and the sd of each row's log density, which is infinite near a corner."""
     spread = part.log_density.std(0)
     if part.outcome.corners is not None:
         spread[part.outcome.margin(part.y, part.mu.mean(0)) < CLEAR_SDS * part.mu.std(0)] = np.inf
-    return [*_reweighted(part, part.log_density.min(0) - part.log_density), spread]
+    return [*estimates(part, part.log_density.min(0) - part.log_density), spread]
 
 
-def _by_draws(part: _Part, tail: int) -> list[np.ndarray]:
-    """What `_reweighted` gives, and each row's Pareto shape."""
+def _by_draws(estimates: _Estimates, tail: int, part: _Part) -> list[np.ndarray]:
+    """The estimates, and each row's Pareto shape."""
     log_weights, shapes = smoothed_weights(np.negative(part.log_density.T, order="C"), tail)
-    return [*_reweighted(part, np.ascontiguousarray(log_weights.T)), shapes]
+    return [*estimates(part, log_weights.T), shapes]
 
 
-def _reweighted(part: _Part, log_weights: np.ndarray) -> list[np.ndarray]:
-    """Each row's log density without it and with it, and its fitted value without it."""
-    weights = np.exp(log_weights)
-    mean = weights.mean(0)
-    without = _log_mean(log_weights + part.log_density) - np.log(mean)
-    return [without, _log_mean(part.log_density), np.einsum("sn,sn->n", weights, part.mu) / (len(weights) * mean)]
+def _densities(part: _Part, log_weights: np.ndarray) -> list[np.ndarray]:
+    """Each row's log density without it and with it."""
+    without = _log_mean(log_weights + part.log_density) - np.log(np.exp(log_weights).mean(0))
+    return [without, _log_mean(part.log_density)]
 
 
 def _log_mean(logs: np.ndarray) -> np.ndarray:
+    """SciPy's `logsumexp` guards against much that cannot happen here, and takes twice as long."""
     top = logs.max(0)
     return np.asarray(top + np.log(np.exp(logs - top).mean(0)))
 
 
+def _fitted_values(part: _Part, log_weights: np.ndarray) -> list[np.ndarray]:
+    """Each row's fitted value without it and with it."""
+    weights = np.exp(log_weights)
+    return [np.einsum("sn,sn->n", weights, part.mu) / weights.sum(0), part.mu.mean(0)]
+
+
 def _log_density(
-    outcome: Continuous,
-    y: np.ndarray,
-    weights: np.ndarray | float,
-    tau: float,
-    mu: np.ndarray,
-    sigma: np.ndarray | float,
+    outcome: Continuous, y: np.ndarray, weights: np.ndarray, tau: float, mu: np.ndarray, sigma: np.ndarray | float
 ) -> np.ndarray:
-    constant = np.log(tau * (1 - tau) * weights) - np.log(sigma) if outcome.known_scale is None else 0
-    return np.asarray(constant - outcome.loss(y, mu, tau) * (weights / sigma))
+    found = outcome.loss(y, mu, tau) * -weights
+    found /= sigma
+    if outcome.known_scale is None:
+        found += np.log(tau * (1 - tau) * weights)
+        found -= np.log(sigma)
+    return np.asarray(found)

@@ -1,12 +1,12 @@
 """A fit's prior in the data's units: draws from it, its density at the posterior's draws, and both for ArviZ."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxqr import checks
 from jaxqr.core.axes import Draws
 from jaxqr.fitting import loo
 from jaxqr.fitting.settings import Chosen, Settings
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 LevelDraws = dict[str, np.ndarray]  # each is (chains, draws, ...)
 STREAM = 2  # of the fit's seed: the chains take the ones before it
 LOG_SDS = np.linspace(-25, 25, 10_001)  # of a term's sd over its scale; a half-Cauchy law has 1e-11 beyond each end
-LIKELIHOOD_COPIES = 4  # arrays of draws by rows that the loss holds at once
 
 
 class Coefficients(NamedTuple):
@@ -139,16 +138,17 @@ def tree(prior: LevelPrior, posterior: "xarray.Dataset") -> "xarray.DataTree":
 
     A fixed σ is left out, as it has no density to plot. So is the log prior of terms' effects: power scaling
     tests only the priors at the top of a hierarchy (Kallioinen et al. 2024), and ArviZ scales all that it finds.
+    The log likelihood has a value for each row at each draw, so it waits until it is read.
     """
     import xarray
 
+    from jaxqr.fitting import lazy
+
     dataset, draws, tau = prior.dataset, prior.posterior, prior.settings.levels[prior.level]
-    rows, count, axes = len(dataset.y), draws["sigma"].size, ("chain", "draw")
-    what = f"the log likelihood of {rows:,} rows at {count:,} draws (`prior` and `log_prior` do without it)"
-    checks.memory(LIKELIHOOD_COPIES * rows * count, what)
+    shape, axes = (*draws["sigma"].shape, len(dataset.y)), ("chain", "draw")
     densities, effects = prior.log_densities(), [f"{term.name}_effect" for term in prior.sampled_terms]
     rate = prior.recorded and prior.recorded.rate
-    pointwise = loo.log_likelihood(dataset, tau, dataset.fitted(draws), rate or draws["sigma"][..., None])
+    pointwise = lazy.array(functools.partial(loo.log_likelihood, dataset, tau, draws, rate), shape)
     fixed, samples = [] if "sigma" in densities else ["sigma"], {axis: posterior[axis] for axis in axes}
     groups = {
         "/": xarray.Dataset(attrs={"tau": tau}),

@@ -8,6 +8,7 @@ import numpy as np
 LEAST_TAIL = 5  # ratios, below which no Pareto law is fitted
 PRIOR_SHAPE, PRIOR_COUNT = 0.5, 10  # the paper's prior for the shape is worth so many ratios
 FIRST_NODES, PRIOR_WIDTH = 30, 3  # Zhang and Stephens's (2009) grid
+FACTORS, LARGEST_FACTOR = 16, 1e18  # so many, of at most this size, have a product that a float can hold
 
 
 def tail_length(draws: int, efficiency: float) -> int:
@@ -41,9 +42,22 @@ def _pareto_fit(excesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     nodes = FIRST_NODES + int(count**0.5)
     quartile = excesses[:, int(count / 4 + 0.5) - 1, None]
     rates = (1 - np.sqrt(nodes / np.arange(0.5, nodes))) / (PRIOR_WIDTH * quartile) + 1 / excesses[:, -1:]
-    shapes = np.stack([np.log1p(-rate[:, None] * excesses).mean(1) for rate in rates.T], 1)
+    shapes = _mean_logs(rates, excesses)
     profile = count * (np.log(-rates / shapes) - shapes - 1)
     weights = np.exp(profile - profile.max(1, keepdims=True))
     rate = (weights * rates).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
     shape = np.log1p(-rate * excesses).mean(1, keepdims=True)
     return (count * shape + PRIOR_COUNT * PRIOR_SHAPE) / (count + PRIOR_COUNT), -shape / rate
+
+
+def _mean_logs(rates: np.ndarray, excesses: np.ndarray) -> np.ndarray:
+    """The mean of log(1 - rate·excess), for each row and each of its rates.
+
+    Logarithms would be most of the work, so each is taken of a product of several factors, unless those are huge.
+    """
+    count = excesses.shape[1]
+    share = 1 if (np.abs(rates[:, 0]) * excesses[:, -1] > LARGEST_FACTOR).any() else FACTORS
+    products = np.ones((-(-count // share), *rates.shape))
+    for part in np.array_split(excesses.T, share):
+        products[: len(part)] *= 1 - rates * part[..., None]
+    return np.asarray(np.log(products).sum(0) / count)

@@ -62,6 +62,11 @@ class Dataset:
         """The response less the offset."""
         return self.y if self.offset is None else self.y - self.offset
 
+    @functools.cached_property
+    def row_weights(self) -> np.ndarray:
+        """The weights, which are ones if none were given."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
     def fitted(self, means: Mapping[str, np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """μ, along the last axis, from values of "beta" and of the terms' effects."""
         mu = means["beta"] @ self.basis.X[rows].T
@@ -86,10 +91,9 @@ class Dataset:
     def problem(self) -> Problems:
         """In working units and orthonormal coordinates, without a level or an axis of problems."""
         units, X, y = self.units, self.basis.white.X, self.units.into(self.y)
-        weights = np.ones(len(y)) if self.weights is None else self.weights
         offset = None if self.offset is None else self.offset / units.size
         outcome, terms = self.outcome.in_units(*units), tuple(term.replace(scale=None) for term in self.terms)
-        return Problems(X, y, weights, None, outcome, offset, terms, jitter=self._jitter(y))
+        return Problems(X, y, self.row_weights, None, outcome, offset, terms, jitter=self._jitter(y))
 
     def _jitter(self, y: np.ndarray) -> np.ndarray | None:
         """Equal values are spread evenly across the gap to the nearest other, as if they had been rounded."""

@@ -17,7 +17,7 @@ def among(dataset: Dataset) -> list[Columns]:
 
 def demeaned(X: np.ndarray, dataset: Dataset) -> np.ndarray:
     """X less its least-squares fit by the fixed effects."""
-    terms, weights = among(dataset), np.ones(len(X)) if dataset.weights is None else dataset.weights
+    terms, weights = among(dataset), dataset.row_weights
     return within(X, weights, terms, [NO_PRIOR] * len(terms)).X
 
 

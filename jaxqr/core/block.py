@@ -14,7 +14,7 @@ from jaxqr.core.pytree import select
 
 # (inputs for one slope, its value, the likelihood's mean and precision for it) -> its new value
 Move = Callable[[Tree, Lanes, Lanes, Lanes], Lanes]
-LatentMove = Callable[[Tree, Lanes, Lanes, Lanes], tuple[Lanes, Lanes]]
+LatentMove = Callable[[Tree, Lanes, Lanes, Lanes], tuple[Lanes, Tree]]
 Carry = tuple[ColumnLanes, Array]  # the coefficients, and the cache there
 
 
@@ -81,32 +81,33 @@ class Block(ABC):
 
             carry = short_loop(self.flat_columns, flat, carry, written_out)
 
-        def shrunk(j: Array, carry: Carry) -> Carry:
-            row = jax.tree.map(lambda values: values[j], inputs)
-            return step(j + self.flat_columns, *carry, lambda *arguments: move(row, *arguments))
-
-        self.beta, self.cache = short_loop(len(self.slopes), shrunk, carry, written_out)
+        self.beta, self.cache = carry
+        self._scan_slopes(step, lambda *arguments: (move(*arguments), None), inputs, None, written_out)
 
     def scan_with_latent(self, move: LatentMove, inputs: Tree) -> Array:
-        """As `scan`, for a `move` that also redraws a variable of each slope's, which is returned."""
-        step = self._coordinate_step()
-
-        def shrunk(j: Array, carry: tuple[Carry, Array]) -> tuple[Carry, Array]:
-            row, drawn = jax.tree.map(lambda values: values[j], inputs), list[Array]()
-
-            def slope(*arguments: Array) -> Array:
-                drawn.extend(move(row, *arguments))
-                return drawn[0]
-
-            return step(j + self.flat_columns, *carry[0], slope), with_row(carry[1], j, drawn[1])
-
-        start = (self.beta, self.cache), jnp.zeros_like(self.slopes)
-        (self.beta, self.cache), latent = jax.lax.fori_loop(0, len(self.slopes), shrunk, start)
-        return latent
+        """A scan of the slopes alone, by a `move` that also redraws a variable of each slope's, which is returned."""
+        return jnp.asarray(self._scan_slopes(self._coordinate_step(), move, inputs, jnp.zeros_like(self.slopes), False))
 
     def zero(self, where: ColumnLanes) -> None:
         """Round to exactly zero the slopes that an enormous prior precision has held there."""
         self.beta = jnp.where(self._pad(where) > 0, 0, self.beta)
+
+    def _scan_slopes(
+        self, step: Callable[..., Carry], move: LatentMove, inputs: Tree, latent: Tree, written_out: bool
+    ) -> Tree:
+        def shrunk(j: Array, carry: tuple[Carry, Tree]) -> tuple[Carry, Tree]:
+            row, drawn = jax.tree.map(lambda values: values[j], inputs), list[Tree]()
+
+            def slope(*arguments: Array) -> Tree:
+                drawn.extend(move(row, *arguments))
+                return drawn[0]
+
+            moved = step(j + self.flat_columns, *carry[0], slope)
+            return moved, jax.tree.map(lambda values, new: with_row(values, j, new), carry[1], drawn[1])
+
+        start = (self.beta, self.cache), latent
+        (self.beta, self.cache), latent = short_loop(len(self.slopes), shrunk, start, written_out)
+        return latent
 
     def _pad(self, values: ColumnLanes) -> Array:
         values = jnp.broadcast_to(values, self.slopes.shape).astype(self.beta.dtype)

@@ -11,7 +11,7 @@ from jaxqr.data import frames, inverse
 from jaxqr.fitting import canvas, naming
 from jaxqr.fitting.canvas import GREY, Labels, text
 from jaxqr.fitting.effects import is_numeric
-from jaxqr.fitting.plots import FEW_PANELS, MOST_LEVELS, not_identified, setting
+from jaxqr.fitting.plots import FEW_PANELS, MOST_LEVELS, not_identified
 from jaxqr.fitting.surface import Surface
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def quantiles(
         _points(axes, fit, x, values[value], rows, y)
         (_curves if is_numeric(fit, x) else _steps)(axes, fit.levels, values[value], some, labels)
         if by is not None:
-            axes.set_title(setting(by, value, labels), fontsize="medium")
+            axes.set_title(text(naming.setting(by, value, labels)), fontsize="medium")
         if ax is not None or axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
             axes.set_ylabel(text(link.name, labels))
     return figure

@@ -56,13 +56,14 @@ class OfDraws:
 
     def margins(self, t: int, X: np.ndarray, terms: Sequence[Columns], level: float) -> np.ndarray:
         """How far below and above its estimate each row's interval ends, at level number t."""
-        centred = {name: values[:, t] - values[:, t].mean(0) for name, values in self._draws.items()}
+        centred = {
+            name: np.subtract(values[:, t], values[:, t].mean(0), order="F") for name, values in self._draws.items()
+        }
         found, size = np.empty((2, len(X))), max(1, BLOCK // len(centred["beta"]))
         for rows in (slice(first, first + size) for first in range(0, len(X), size)):
             draws = X[rows] @ centred["beta"].T
             for term in terms:
-                some = term.replace(index=term.index[rows], values=term.values[rows])
-                draws += some.times(centred[f"{term.name}_effect"]).T
+                draws += term.at_rows(rows).times(centred[f"{term.name}_effect"]).T
             found[:, rows] = calibration.credible(draws.T, level)
         return found
 

@@ -75,8 +75,8 @@ def left_out(dataset: Dataset, tau: float, draws: Draws, rate: float | None) -> 
 
 
 def _flat(draws: Draws, rate: float | None) -> Draws:
-    """The chains end to end. A learning rate takes σ's place."""
-    flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
+    """The chains end to end, in the order that suits `Columns.times`. A learning rate takes σ's place."""
+    flat = {name: np.asfortranarray(values.reshape(-1, *values.shape[2:])) for name, values in draws.items()}
     return flat if rate is None else flat | {"sigma": np.full(len(flat["beta"]), rate)}
 
 

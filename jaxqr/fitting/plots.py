@@ -68,7 +68,7 @@ def effects(table: pd.DataFrame, labels: Labels, ax: Any) -> "Figure":
     panel = [apart.pop(0)] if len(apart) > 1 and apart[0] == 0 else []  # levels and subgroups would be too many lines
 
     def captions(columns: list[int], first: list[str]) -> pd.Series:
-        parts = [[setting(names[k] if k else "τ", value, labels) for value in keys[k]] for k in columns]
+        parts = [[text(naming.setting(names[k] if k else "τ", value, labels)) for value in keys[k]] for k in columns]
         return pd.Series([", ".join(filter(None, part)) for part in zip(first, *parts, strict=True)], keys.index)
 
     titles, series = captions(panel, [text(term, labels) for term in keys[1]]), captions(apart, [""] * len(keys))
@@ -141,11 +141,6 @@ def traces(panels: Mapping[str, Mapping[str, np.ndarray]]) -> "Figure":
         grid[0, 2 * column].set_title(text(title))
         grid[-1, 2 * column].set_xlabel("kept draw")
     return figure
-
-
-def setting(name: str, value: object, labels: Labels) -> str:
-    """A column at a value, or the user's label for that."""
-    return text(naming.setting(name, value, labels))
 
 
 def note_of(table: pd.DataFrame) -> str:

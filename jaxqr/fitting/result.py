@@ -36,13 +36,11 @@ from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import SpikeAndSlab
 from jaxqr.priors.scale import Fixed
 from jaxqr.terms import RandomIntercept, Smooth, Term
-from jaxqr.terms.base import Columns, of_new_labels
+from jaxqr.terms.base import Columns
 
 if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
-
-PROBABILITY_DRAWS = 400  # that `predict_proba` averages over: its Monte Carlo error is a twentieth of the posterior's
 
 
 class Fit(Fitted):
@@ -149,17 +147,8 @@ class Fit(Fitted):
 
     def predict_proba(self, new: Any) -> pd.DataFrame:
         """P(y = 1) under each level's model of a binary outcome, averaged over the posterior."""
-        X, offset, total = self.design.matrix(new), self.design.offset_in(new), 0.0
-        terms = {term.name: inputs.columns(self.design, term, new) for term in self.settings.terms}
-        flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in self._draws.items()}
-        chosen = range(0, len(flat["beta"]), max(1, len(flat["beta"]) // PROBABILITY_DRAWS))
-        for draw, normals in zip(chosen, np.random.default_rng(0).normal(size=(len(chosen), len(terms))), strict=True):
-            mu = X @ flat["beta"][draw].T + offset
-            for (name, term), normal in zip(terms.items(), normals, strict=True):
-                unseen = _sds_of_new(term, {key: values[draw] for key, values in flat.items()})
-                mu += term.times(flat[f"{name}_effect"][draw]).T + normal * unseen
-            total += self.outcome.probability(mu, self.levels)
-        return self._by_row(np.asarray(total) / len(chosen), new)
+        X, offset, terms = self.design.matrix(new), self.design.offset_in(new), self._term_columns(new)
+        return self._by_row(fresh.probability(X, offset, terms, self._draws, self.outcome, self.levels), new)
 
     def group_effects(self, level: float = 0.95, term: str | None = None) -> pd.DataFrame:
         """The posterior of each group's effects, indexed by (tau, label). `term` is a term's name, or its column's."""
@@ -249,7 +238,7 @@ class Fit(Fitted):
         if self.calibrated and not self._groupings:
             return self._joint.margins(self._coefficient_rows(new) if terms else X, level).mT
         method = intervals.OfDraws(aligned(self._draws)) if self._imputed else method
-        columns = [inputs.columns(self.design, term, new) for term in terms]
+        columns = self._term_columns(new)
         return np.stack([method.margins(t, X, columns, level) for t in range(len(self.levels))], -1)
 
     def _widening(self, new: Any, complete: np.ndarray, level: float) -> float:
@@ -330,27 +319,21 @@ class Fit(Fitted):
         return [chosen for chosen in self._chosen or () if chosen.noise is not None]
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
-        mu = super()._linear(X, new)
-        terms = [inputs.columns(self.design, term, new) for term in self.settings.terms]
-        effects = [self._means[f"{term.name}_effect"] for term in self.settings.terms]
-        mu = sum((term.times(values).T for term, values in zip(terms, effects, strict=True)), mu)
-        for t, chosen in enumerate(self._imputed):
-            draws, noise = {name: values[:, :, t] for name, values in self._draws.items()}, Noise(*chosen.noise or ())
-            mu[:, t] += fresh.shifts(X, terms, self._dataset.terms, draws, noise, self.levels[t])
-        if not self._imputed and self.outcome.known_scale is None and any((term.index < 0).any() for term in terms):
-            errors = self._dataset.y - self._dataset.fitted(self._means)
-            for t, tau in enumerate(self.levels):
-                mu[:, t] += of_new_labels(terms, self._dataset.terms, [u[t] for u in effects], errors[t], tau)
-        return mu
+        mu, terms = super()._linear(X, new), self._term_columns(new)
+        mu += fresh.of_terms(terms, self._means)
+        if self._imputed:
+            noises = [Noise(*chosen.noise or ()) for chosen in self._imputed]
+            return mu + fresh.imputed_shifts(X, terms, self._dataset.terms, self._draws, noises, self.levels)
+        return mu + fresh.new_label_shifts(terms, self._dataset, self._means, self.levels)
 
     def _mu_as_fitted(self, rows: Any) -> np.ndarray:
-        """An estimated effect leans towards its group's own rows. One draw leaves them the errors that they had."""
         if not self._groupings:
             return self._mu(rows)
-        draw = {name: values[0, 0] for name, values in aligned(self._draws).items()}
-        terms = [inputs.columns(self.design, term, rows) for term in self.settings.terms]
-        mu = self.design.matrix(rows) @ draw["beta"].T + self.design.offset_in(rows)
-        return sum((term.times(draw[f"{term.name}_effect"]).T for term in terms), mu)
+        X, offset = self.design.matrix(rows), self.design.offset_in(rows)
+        return fresh.as_fitted(X, self._term_columns(rows), self._draws) + offset
+
+    def _term_columns(self, rows: Any) -> list[Columns]:
+        return [inputs.columns(self.design, term, rows) for term in self.settings.terms]
 
     def _heading(self) -> list[str]:
         settings, (chains, draws) = self.settings, self._draws["sigma"].shape[:2]
@@ -390,11 +373,3 @@ class Fit(Fitted):
 def load(path: str | Path, trust: bool = False) -> Fit:
     """Open a saved fit. A formula that could run code is refused unless you `trust` the file."""
     return Fit(*storage.load(path, trust))
-
-
-def _sds_of_new(term: Columns, draw: Draws) -> np.ndarray:
-    """Of z'u in each row whose label is new, as (rows, levels)."""
-    z = term.values * (term.index < 0)[:, None]
-    if (roots := draw.get(f"{term.name}_root")) is None:
-        return np.outer(np.linalg.norm(z, axis=1), draw[f"{term.name}_sd"])
-    return np.asarray(np.linalg.norm(z @ roots.reshape(len(roots), z.shape[1], -1), axis=-1).T)

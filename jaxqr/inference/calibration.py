@@ -122,10 +122,21 @@ def interval(estimate: np.ndarray, se: np.ndarray, freedom: float | np.ndarray, 
 
 def credible(draws: Numeric, level: float) -> Numeric:
     """The equal-tailed limits of the draws, which are the first axis."""
-    ordered = draws.__array_namespace__().sort(draws.T.copy(), stable=False)  # along rows in memory, which is quickest
     place = (1 + np.array([-level, level])) / 2 * (len(draws) - 1)
     below = np.minimum(place.astype(int), len(draws) - 2)
+    ordered = _with_sorted_tails(draws.T.copy(), below[0] + 2, below[1])  # along rows in memory, which is quickest
     return (ordered[..., below] + (place - below) * (ordered[..., below + 1] - ordered[..., below])).T
+
+
+def _with_sorted_tails(values: Numeric, end: int, start: int) -> Numeric:
+    """The last axis in order before `end` and from `start` on. NumPy is spared sorting the middle."""
+    if not isinstance(values, np.ndarray) or end >= start:
+        return values.__array_namespace__().sort(values, stable=False)
+    values.partition(end)
+    values[..., end:].partition(start - end)
+    values[..., :end].sort()
+    values[..., start:].sort()
+    return values
 
 
 def hull(first: np.ndarray, second: np.ndarray) -> np.ndarray:

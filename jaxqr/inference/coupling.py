@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from jaxqr.core.axes import Numeric, Squares
+from jaxqr.plan.dependence import between_levels
 from jaxqr.plan.rate import normal_density
 
 CHANCE = 1.3  # a variance must be off by this factor before a prior, or the reordering, is blamed
@@ -23,7 +24,7 @@ def bridge(levels: np.ndarray, crowding: Numeric = None) -> np.ndarray:
 
     With each level's `crowding` it is that of posterior means, which blur a level into its neighbours.
     """
-    covariance = np.minimum.outer(levels, levels) - np.outer(levels, levels)
+    covariance = between_levels(levels)
     if crowding is None:
         return nearest_correlation(covariance)
     blur = np.sqrt(np.pi) * levels * (1 - levels) * np.minimum(BLUR * np.sqrt(crowding), MOST_BLUR)

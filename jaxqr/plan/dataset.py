@@ -73,7 +73,7 @@ class Dataset:
         if self.offset is not None:
             mu += self.offset[rows]
         for term in self.terms:
-            mu += term.replace(index=term.index[rows], values=term.values[rows]).times(means[f"{term.name}_effect"])
+            mu += term.at_rows(rows).times(means[f"{term.name}_effect"])
         return np.asarray(mu)
 
     def reweighted(self, weights: np.ndarray) -> "Dataset":

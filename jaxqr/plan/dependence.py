@@ -22,6 +22,11 @@ PERIODS_A_MEMORY = 4  # a cosine's half wave is at least this many times the gra
 RIDGE = 1e-9  # for columns without an informative row
 
 
+def between_levels(levels: np.ndarray) -> np.ndarray:
+    """The covariance of one row's gradients at these levels, which is a Brownian bridge's."""
+    return np.asarray(np.minimum.outer(levels, levels) - np.outer(levels, levels))
+
+
 @dataclasses.dataclass(frozen=True)
 class Dependence:
     """Each row's number in up to two clusterings, and its period in time order."""

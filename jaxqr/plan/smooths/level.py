@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import rate
+from jaxqr.plan.dependence import between_levels
 from jaxqr.plan.smooths import middle as middles
 from jaxqr.plan.smooths import variances
 from jaxqr.plan.smooths.middle import Middle
@@ -65,7 +66,7 @@ def correlation_root(levels: np.ndarray) -> np.ndarray:
     """Of the levels' own normals: the correlation of their scores, less what normal errors' mean and sd predict."""
     z = ndtri(levels)
     predicted = rate.normal_density(z) * np.array([np.ones_like(z), z / np.sqrt(2)])
-    root = variances.root(np.minimum.outer(levels, levels) - np.outer(levels, levels) - predicted.T @ predicted)
+    root = variances.root(between_levels(levels) - predicted.T @ predicted)
     return np.asarray(root / np.linalg.norm(root, axis=1, keepdims=True))
 
 

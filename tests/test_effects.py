@@ -38,6 +38,18 @@ def test_effects_are_the_contrasts_that_calculus_gives(fit, data):
     assert fit.effects().loc[0.25].index.tolist() == ["x", "g[b - a]", "g[c - a]", "z"]
 
 
+@pytest.mark.parametrize(
+    "terms", ["g + x", "g * C(site) + g:d + x", "I(x * (g == 'b')) + offset(z * (g == 'c'))", "s(x, by=g, k=4) + z"]
+)
+def test_a_categorys_effect_is_the_mean_change_in_the_predictions(terms, data):
+    fit = jaxqr.fit(f"log(y) ~ {terms}", data, weights="w")
+    found = fit.effects("g", by="site", new=data)["estimate"]
+    for (_, term, site), estimate in found.items():
+        rows = data[data.site == site]
+        change = fit.predict(rows.assign(g=term[2])) - fit.predict(rows.assign(g="a"))
+        assert estimate == pytest.approx(np.average(change[0.5], weights=rows.w), abs=1e-10)
+
+
 def test_by_at_and_between(fit, data):
     beta = fit.coef[0.75]
     found = fit.effects("x", by="g", at={"x": [1, 2.5]}).loc[(0.75, "x", "b", 2.5), "estimate"]

@@ -55,7 +55,9 @@ def test_the_posterior_works_in_arviz(fit):
     np.testing.assert_allclose(raw["lower"], fit.posterior["beta"].quantile(0.1, ("chain", "draw")).values.ravel())
     np.testing.assert_allclose(raw["se"], fit.posterior["beta"].std(("chain", "draw"), ddof=1).values.ravel())
     np.testing.assert_allclose(raw["r_hat"], arviz.rhat(fit.posterior)["beta"].values.ravel())
-    assert len(fit.diagnostics()) == 6  # σ is fixed
+    theirs = arviz.summary(fit.posterior[["beta"]], kind="diagnostics", round_to="none")  # σ is fixed
+    theirs["ess_tail"] = arviz.ess(fit.posterior, method="tail", prob=(0.05, 0.95))["beta"].values.ravel()
+    pd.testing.assert_frame_equal(fit.diagnostics(), theirs, rtol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

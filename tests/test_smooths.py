@@ -75,6 +75,11 @@ def test_a_level_does_not_depend_on_the_others_or_on_units(fit):
     np.testing.assert_allclose(alone, fit.predict(data)[0.9], atol=0.01)
 
 
+def test_a_curve_of_a_continuous_response_has_no_probabilities(fit):
+    with pytest.raises(ValueError, match="predict_proba needs outcome"):
+        fit.predict_proba(fit.design.frame)
+
+
 def test_levels_err_together(fit):
     """They share the middle, so the gap between two is known better than it would be if they were independent."""
     effects = fit.posterior["s(x)_effect"].to_numpy().reshape(-1, 3, 19)

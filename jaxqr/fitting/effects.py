@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxqr import checks
-from jaxqr.data import frames, inverse
+from jaxqr.data import expressions, frames, inverse
 from jaxqr.data.derived import spread_rows
 from jaxqr.fitting import inputs
 from jaxqr.fitting.surface import Surface
@@ -197,6 +197,23 @@ def _refuse_jumps(fit: Surface, name: str) -> None:
         raise ValueError(f"the fit moves in steps along {name}, {advice}")
 
 
+def _partners(fit: Surface, name: str) -> set[str]:
+    """The other columns of the terms that read this one. The smooths count as one term, and so does the offset."""
+    design, nodes = fit.design, fit.design.spec.nodes
+    reads = [set(expressions.uses([nodes[f] for f in term if f in nodes])) for term in design.spec.terms]
+    reads += [set(design.offset_spec.uses), {used for one in design.smooth_inputs.values() for used in one.spec.uses}]
+    reads += [{*term.numbers, *term.label_columns} for term in fit._curves]
+    return {other for read in reads if name in read for other in read if other in fit._predictors} - {name}
+
+
+def _column(fit: Surface, name: str, value: Any, rows: int) -> Any:
+    """A category in every row is quicker to read by its code than as text."""
+    kind = fit.design.frame[name].dtype
+    if isinstance(kind, pd.CategoricalDtype) and value in kind.categories:
+        return pd.Categorical.from_codes(np.full(rows, kind.categories.get_loc(value)), dtype=kind)
+    return value
+
+
 class _Response:
     """The fitted quantiles of some rows, as one of their columns moves. Groups' own effects stay as they are."""
 
@@ -211,7 +228,13 @@ class _Response:
 
     def moved(self, name: str, change: Change, shares: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Each subgroup's mean change (levels, subgroups), and its gradient in the coefficients."""
-        ends = [self.base.assign(**{name: value}) for value in (change.before, change.after)]
+        base = self.base
+        if self.straight and np.ndim(change.before) == 0:
+            base, merging = self._distinct(name)
+            shares = shares @ merging
+        ends = [
+            base.assign(**{name: _column(self.fit, name, value, len(base))}) for value in (change.before, change.after)
+        ]
         before, after = map(self.fit._coefficient_rows, ends)
         shares, theta = shares.multiply(1 / np.atleast_2d(change.step)).tocsr(), self.fit._joint.estimate
         if self.straight:
@@ -225,6 +248,19 @@ class _Response:
             for a, b in zip(high_slopes, low_slopes, strict=True)
         ]
         return (shares @ (high - low).T).T, np.array(gradients)
+
+    def _distinct(self, name: str) -> tuple[pd.DataFrame, sparse.csr_array]:
+        """One of each set of rows that a column moves alike, and the matrix from all the rows to those.
+
+        A factor without interactions then costs one row for each category, and not a whole design.
+        """
+        partners = sorted(_partners(self.fit, name))
+        index = np.zeros(len(self.base), int)
+        if partners:
+            index = self.base.groupby(partners, observed=True, dropna=False).ngroup().to_numpy()
+        firsts = np.unique(index, return_index=True)[1]
+        merging = sparse.csr_array((np.ones(len(index)), (np.arange(len(index)), index)))
+        return self.base.iloc[firsts].reset_index(drop=True), merging
 
     def _moving(self, rows: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
         return np.asarray(self.fit._joint.estimate @ rows.T + self.fit.design.offset_in(frame).T)

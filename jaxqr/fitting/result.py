@@ -11,10 +11,11 @@ import pandas as pd
 from jaxqr import checks
 from jaxqr.core.axes import Draws, aligned
 from jaxqr.data.design import Design
-from jaxqr.diagnostics import TAILS, diagnose
+from jaxqr.diagnostics import diagnose
 from jaxqr.fitting import (
     classical,
     comparison,
+    diagnostic_table,
     fresh,
     groups,
     inputs,
@@ -36,7 +37,6 @@ from jaxqr.plan.dataset import Dataset
 from jaxqr.priors import SpikeAndSlab
 from jaxqr.priors.scale import Fixed
 from jaxqr.terms import RandomIntercept, Smooth, Term
-from jaxqr.terms.base import Columns
 
 if TYPE_CHECKING:
     import xarray
@@ -147,7 +147,11 @@ class Fit(Fitted):
 
     def predict_proba(self, new: Any) -> pd.DataFrame:
         """P(y = 1) under each level's model of a binary outcome, averaged over the posterior."""
-        X, offset, terms = self.design.matrix(new), self.design.offset_in(new), self._term_columns(new)
+        X, offset, terms = (
+            self.design.matrix(new),
+            self.design.offset_in(new),
+            self._term_columns(self.settings.terms, new),
+        )
         return self._by_row(fresh.probability(X, offset, terms, self._draws, self.outcome, self.levels), new)
 
     def group_effects(self, level: float = 0.95, term: str | None = None) -> pd.DataFrame:
@@ -172,17 +176,13 @@ class Fit(Fitted):
         return smooths.curve(self.design, self.levels, self._draws, named[smooth], level, simultaneous)
 
     def diagnostics(self) -> pd.DataFrame:
-        """ArviZ's diagnostics of every variable that was sampled."""
-        import arviz
-
+        """The diagnostics of every variable that was sampled, as ArviZ defines them."""
         fixed = self.calibrated or isinstance(self.settings.stated_scale, Fixed)
         imputed = tuple(f"{term.name}_" for term in self._groupings if self._imputed)
         sampled = self.posterior.drop_vars(
             ["sigma"] * fixed + [k for k in self.posterior if str(k).startswith(imputed)]
         )
-        table = arviz.summary(sampled, kind="diagnostics")
-        tails = arviz.ess(sampled, method="tail", prob=TAILS)  # as in `summary`, whatever ArviZ's default
-        return table.assign(ess_tail=np.concatenate([values.to_numpy().ravel() for values in tails.values()]).round())
+        return diagnostic_table.of(sampled)
 
     def loo(self) -> pd.DataFrame:
         """The leave-one-out log density at each level, by Pareto-smoothed importance sampling."""
@@ -238,7 +238,7 @@ class Fit(Fitted):
         if self.calibrated and not self._groupings:
             return self._joint.margins(self._coefficient_rows(new) if terms else X, level).mT
         method = intervals.OfDraws(aligned(self._draws)) if self._imputed else method
-        columns = self._term_columns(new)
+        columns = self._term_columns(terms, new)
         return np.stack([method.margins(t, X, columns, level) for t in range(len(self.levels))], -1)
 
     def _widening(self, new: Any, complete: np.ndarray, level: float) -> float:
@@ -319,7 +319,7 @@ class Fit(Fitted):
         return [chosen for chosen in self._chosen or () if chosen.noise is not None]
 
     def _linear(self, X: np.ndarray, new: Any) -> np.ndarray:
-        mu, terms = super()._linear(X, new), self._term_columns(new)
+        mu, terms = super()._linear(X, new), self._term_columns(self.settings.terms, new)
         mu += fresh.of_terms(terms, self._means)
         if self._imputed:
             noises = [Noise(*chosen.noise or ()) for chosen in self._imputed]
@@ -330,10 +330,7 @@ class Fit(Fitted):
         if not self._groupings:
             return self._mu(rows)
         X, offset = self.design.matrix(rows), self.design.offset_in(rows)
-        return fresh.as_fitted(X, self._term_columns(rows), self._draws) + offset
-
-    def _term_columns(self, rows: Any) -> list[Columns]:
-        return [inputs.columns(self.design, term, rows) for term in self.settings.terms]
+        return fresh.as_fitted(X, self._term_columns(self.settings.terms, rows), self._draws) + offset
 
     def _heading(self) -> list[str]:
         settings, (chains, draws) = self.settings, self._draws["sigma"].shape[:2]

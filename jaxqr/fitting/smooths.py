@@ -71,7 +71,7 @@ def curve(
     ones = {smooth.times: np.ones(len(grid[smooth.of[0]]))} if smooth.times else {}
     columns, effects, parts = smooth.columns(ones | grid, fitted), draws[f"{smooth.name}_effect"], []
     for t in range(len(levels)):
-        values = columns.times(effects[:, :, t].reshape(-1, effects.shape[-1]))
+        values = (columns.values @ effects[:, :, t].reshape(-1, effects.shape[-1]).T).T  # each point's draws together
         found = intervals.described(values, checks.share("level", level))
         if simultaneous:
             reach = np.quantile((np.abs(values - found.estimate) / found.se).max(1), level) * found.se

@@ -1,6 +1,8 @@
 """A fit as a function of new rows, with the joint law of its coefficients. Tests, effects and plots read this."""
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from jaxqr.fitting import inputs
 from jaxqr.inference.joint import Joint
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
-from jaxqr.terms import Term
+from jaxqr.terms import Smooth, Term
+from jaxqr.terms.base import Columns
+from jaxqr.terms.smooth import Splines
 
 
 class Surface(ABC):
@@ -96,8 +100,20 @@ class Surface(ABC):
 
     def _coefficient_rows(self, new: Any) -> np.ndarray:
         """What each row multiplies the `_joint` coefficients by."""
-        parts = [inputs.columns(self.design, term, new).dense() for term in self._curves]
+        parts = [columns.dense() for columns in self._term_columns(self._curves, new)]
         return np.hstack([self.design.matrix(new), *parts]) if parts else self.design.matrix(new)
+
+    def _term_columns(self, terms: Sequence[Term], new: Any) -> list[Columns]:
+        """The formula's smooths, of which each category may have one, share one reading of the rows."""
+        table = self.design.smooth_table([name for smooth in self._splines for name in smooth.numbers], new) or {}
+        found = {smooth.name: smooth.evaluated(splines, table) for smooth, splines in self._splines.items()}
+        return [found[term.name] if term.name in found else inputs.columns(self.design, term, new) for term in terms]
+
+    @functools.cached_property
+    def _splines(self) -> dict[Smooth, Splines]:
+        """Of the formula's smooths."""
+        tables = {term: self.design.smooth_table(term.numbers) for term in self._curves if type(term) is Smooth}
+        return {smooth: smooth.splines(table) for smooth, table in tables.items() if table}
 
     def _margins(self, X: np.ndarray, new: Any, level: float, interval: str) -> np.ndarray:
         """How far below and above each estimate its interval ends, as (2, rows, levels)."""

@@ -110,7 +110,7 @@ class Columns(Pytree):
         Many draws of the effects are ten times quicker in Fortran's order, in which each effect's lie together.
         """
         values = self.values * (self.index >= 0)[:, None]
-        if effects.ndim == values.ndim == 2 and np.isfortran(effects):
+        if effects.ndim == values.ndim == 2 and effects.flags.fnc:
             rows, size = values.shape
             places = self.index.clip(0)[:, None] * size + np.arange(size)
             matrix = sparse.csr_array(

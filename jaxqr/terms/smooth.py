@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,14 @@ class SmoothColumns(Columns):
         line = np.multiply.outer(slopes, np.eye(effects.shape[-1])[0])
         values = _isotonic((effects + line) @ self.values_at_knots.T, self.shares)
         return np.asarray(np.diff(values) @ np.linalg.inv(np.diff(self.values_at_knots, axis=0)).T - line)
+
+
+class Splines(NamedTuple):
+    """A smooth's margins, the means of their products, which need not be zero, and the size of its multiplier."""
+
+    margins: list[Margin]
+    centre: np.ndarray | float
+    unit: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,13 +109,26 @@ class Smooth(Term):
         return np.asarray(self.columns(rows, fitted).values)
 
     def columns(self, rows: Table, fitted: Table) -> SmoothColumns:
+        return self.evaluated(self.splines(fitted), rows)
+
+    def splines(self, fitted: Table) -> Splines:
+        """What the columns take from the fitted rows."""
         found = [self._margin(name, size, fitted) for name, size in zip(self.of, self.sizes, strict=True)]
-        values, blocks = self._products(found, rows)
-        if len(found) > 1:  # products of centred columns need not be centred
-            values -= (values if rows is fitted else self._products(found, fitted)[0]).mean(0)
+        centre = self._products(found, fitted)[0].mean(0) if len(found) > 1 else 0.0
+        unit = np.sqrt(np.mean(fitted[self.times][self.counted(fitted)] ** 2)) if self.times else 1.0
+        return Splines(found, centre, unit)
+
+    def evaluated(self, splines: Splines, rows: Table) -> SmoothColumns:
+        """The columns in these rows. A category's curve is computed only in its own, and in those that lack a value."""
+        found, centre, unit = splines
         if self.times:
-            multipliers = fitted[self.times][self.counted(fitted)]
-            values *= rows[self.times][:, None] / np.sqrt(np.mean(multipliers**2))
+            some = self.counted(rows) | np.isnan(sum(rows[name] for name in self.of))
+            own, blocks = self._products(found, {name: rows[name][some] for name in self.of})
+            values = np.zeros((len(some), own.shape[1]))
+            values[some] = (own - centre) * (rows[self.times][some, None] / unit)
+        else:
+            values, blocks = self._products(found, rows)
+            values -= centre
         made = SmoothColumns(np.zeros(len(values), np.int32), values, self.scale, 1, type(self), self.name)
         if self.monotone:
             at_knots = DIRECTIONS[self.monotone] * np.hstack([STRAIGHT_SIZE * found[0].line, found[0].bends])

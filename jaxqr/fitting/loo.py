@@ -20,7 +20,7 @@ from jaxqr.outcomes import Continuous
 from jaxqr.plan.dataset import Dataset
 
 BLOCK = 2**17  # values of rows × draws at once: 1 MB
-ALWAYS_SAMPLED = 2000  # rows, the most influential, that take every draw in any case
+ALWAYS_SAMPLED = 300  # rows, the most influential, that take every draw beside those near a corner of the loss
 QUIET_SD = 0.1  # of a row's log density. Below it, two moments give the row's penalty to about a hundredth of itself
 CLEAR_SDS = 4  # of a fitted value, between it and a corner of the loss
 LEAST_SAVING = 4  # draws for each point, or the points are not worth trying
@@ -63,7 +63,8 @@ def left_out(dataset: Dataset, tau: float, draws: Draws, rate: float | None) -> 
     found = np.empty((3, len(rows)))
     if len(rows) > ALWAYS_SAMPLED and (points := _points(dataset, flat)) is not None:
         found = _in_blocks(functools.partial(_by_moments, estimates), 3, dataset, tau, points, rows)
-        rows = rows[~(found[2] < min(QUIET_SD, np.partition(found[2], -ALWAYS_SAMPLED)[-ALWAYS_SAMPLED]))]
+        influential = np.partition(np.nan_to_num(found[2], posinf=0), -ALWAYS_SAMPLED)[-ALWAYS_SAMPLED]
+        rows = rows[~(found[2] < min(QUIET_SD, influential))]
     by_draws = functools.partial(_by_draws, estimates, tail_length(count, efficiency))
     found[:, rows] = _in_blocks(by_draws, 3, dataset, tau, flat, rows)
     (without, within, _), pareto_k = found, float(np.fmax.reduce(found[2, rows]))

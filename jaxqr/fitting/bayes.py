@@ -122,7 +122,7 @@ def _sampled(
     )
     _refuse_unsettled(design, plans)
     with runner.progress(settings.sweeps, "sweep", progress) as bar:
-        running = samplers.start(plans, settings.chains, lanes.fit_width(plans), settings, bar.update)
+        running = samplers.Sampler(plans, settings, bar.update)
         return plans, *convergence.run_until_converged(running, design, settings)
 
 

@@ -22,8 +22,7 @@ Diagnostics = dict[str, np.ndarray]
 def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> tuple[Draws, Diagnostics, int]:
     """The draws, the coefficients' diagnostics, and the thinning that it took."""
     thin = settings.thin or 1
-    if settings.warmup:
-        chains.run(1, settings.warmup)
+    chains.warm_up(settings.warmup)
     draws = chains.run(settings.draws, thin)
     while True:
         if not all(np.isfinite(values).all() for values in draws.values()):

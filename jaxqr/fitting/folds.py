@@ -54,7 +54,7 @@ def _means(plans: Sequence[Plan], settings: Settings, thin: int) -> Draws:
     """
     if plans[0].model.pilot is not None:
         settings = dataclasses.replace(settings, warmup=min(settings.warmup, settings.warmup * thin // settings.chains))
-    chains = samplers.start(plans, settings.chains, lanes.fit_width(plans), settings, lambda _: None)
-    chains.run(1, settings.warmup + 1)
+    chains = samplers.Sampler(plans, settings, lambda _: None)
+    chains.warm_up(settings.warmup + 1)
     draws = chains.run(max(settings.draws // settings.chains, FEWEST_DRAWS), thin)
     return {name: values.mean((0, 1)) for name, values in with_terms(plans, draws, settings.seed).items()}

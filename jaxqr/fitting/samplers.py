@@ -1,37 +1,90 @@
-"""What draws a fit's coefficients: chains, or independent draws where their law is known to be normal."""
+"""What draws a fit's coefficients: each plan gets the quickest sampler that suits it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from jaxqr import runner
 from jaxqr.core.axes import Draws
+from jaxqr.fitting import metropolis
 from jaxqr.fitting.chains import Chains
 from jaxqr.fitting.settings import Settings
+from jaxqr.plan import lanes
 from jaxqr.plan.build import Plan
+from jaxqr.plan.calibrate import THREADED
+from jaxqr.plan.offload import on_device
 
 
-class Independent:
-    """It runs as `Chains` do, and compiles nothing."""
+class Direct:
+    """Independent draws for a plan that `is_normal`."""
 
-    work = skipped = 0.0
+    work = 0.0
 
-    def __init__(self, plans: Sequence[Plan], copies: int, seed: int) -> None:
-        self._plans, self._copies, self._rng = plans, copies, np.random.default_rng(seed)
+    def __init__(self, plan: Plan, copies: int, rng: np.random.Generator) -> None:
+        self._plan, self._copies, self._rng = plan, copies, rng
 
     def run(self, draws: int, thin: int) -> Draws:
         """So many draws for each copy."""
-        beta = [plan.normal_draws(self._rng, (self._copies, draws)) for plan in self._plans]
-        sigma = [plan.calibrated.sigma * plan.restore.size for plan in self._plans if plan.calibrated]
-        return {"beta": np.stack(beta, 2), "sigma": np.tile(sigma, (self._copies, draws, 1))}
+        plan, shape = self._plan, (self._copies, draws)
+        assert plan.calibrated is not None
+        sigma = np.full(shape, plan.calibrated.sigma * plan.restore.size)
+        return {"beta": plan.normal_draws(self._rng, shape), "sigma": sigma}
 
 
-Sampler = Chains | Independent
+class Sampler:
+    """Draws for all the plans. Only those that need `Chains` compile anything. `count` hears of finished sweeps."""
 
+    def __init__(self, plans: Sequence[Plan], settings: Settings, count: Callable[[int], object]) -> None:
+        streams, normal = np.random.default_rng(settings.seed).spawn(len(plans)), all(p.is_normal for p in plans)
 
-def start(
-    plans: Sequence[Plan], copies: int, width: int, settings: Settings, count: Callable[[int], object]
-) -> Sampler:
-    """The arguments are those of `Chains`."""
-    if all(plan.is_normal for plan in plans):
-        return Independent(plans, copies, settings.seed)
-    return Chains(plans, copies, width, settings, count)
+        def alone(index: int) -> Direct | metropolis.Metropolis | None:
+            if normal:
+                return Direct(plans[index], settings.chains, streams[index])
+            return metropolis.tried(plans[index], settings.chains, streams[index]) if settings.moves == "auto" else None
+
+        self._threaded, self._count = plans[0].model.X.size >= THREADED, count
+        with on_device(plans[0].model.X):
+            found = self._each(alone, range(len(plans)))
+        self._alone = {index: one for index, one in enumerate(found) if one is not None}
+        self._chained = [index for index, one in enumerate(found) if one is None]
+        rest = [plans[index] for index in self._chained]
+        self._chains = Chains(rest, settings.chains, lanes.fit_width(rest), settings, count) if rest else None
+
+    @property
+    def work(self) -> float:
+        """Of a sweep, as in `Chains`."""
+        return sum(one.work for one in self._alone.values()) + (self._chains.work if self._chains else 0)
+
+    @property
+    def skipped(self) -> float:
+        """As in `Chains`."""
+        return self._chains.skipped if self._chains else 0.0
+
+    def warm_up(self, sweeps: int) -> None:
+        """The other samplers start from the posterior."""
+        if self._chains and sweeps:
+            self._chains.run(1, sweeps)
+        else:
+            self._count(sweeps)
+
+    def run(self, draws: int, thin: int) -> Draws:
+        """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
+        if self._chains and not self._alone:
+            return self._chains.run(draws, thin)
+
+        def of(place: int) -> Draws:
+            found = alone[place].run(draws, thin)
+            if not self._chains:
+                self._count(draws * thin * (place + 1) // len(alone) - draws * thin * place // len(alone))
+            return found
+
+        alone = list(self._alone.values())
+        parts = dict(zip(self._alone, self._each(of, range(len(alone))), strict=True))
+        chained = self._chains.run(draws, thin) if self._chains else {}
+        for place, index in enumerate(self._chained):
+            parts[index] = {name: values[:, :, place] for name, values in chained.items()}
+        return {name: np.stack([parts[index][name] for index in range(len(parts))], 2) for name in parts[0]}
+
+    def _each[T](self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        return runner.each_in_numpy(function, items) if self._threaded else [function(item) for item in items]

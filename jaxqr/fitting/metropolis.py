@@ -1,0 +1,120 @@
+"""Chains whose proposals do not depend on their state (Tierney 1994). They serve a nearly normal posterior.
+
+A trial shows how many proposals a sweep needs to give a nearly independent draw. If it is too many, `Chains` serve.
+"""
+
+import numpy as np
+
+from jaxqr import runner
+from jaxqr.core.axes import Draws
+from jaxqr.outcomes import Continuous
+from jaxqr.plan.build import Plan
+from jaxqr.plan.proposals import Points, Proposals
+from jaxqr.priors import Normal
+
+TRIAL = 1024  # proposals
+STEPS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24])  # that a sweep may take. More would cost as much as a trajectory
+MOST_CORRELATION_TIME = 1.4  # draws for each effective one
+# The variance of a log weight is about ROUGHNESS·p^1.5/√(nτ(1 - τ)): the loss's Hermite terms beyond the quadratic.
+ROUGHNESS, MOST_VARIANCE = 0.047, 2.0  # beyond which no trial is needed
+# A fit's proposals seldom go beyond 4.3 sds in any one direction, so a trial would not notice a heavy tail there.
+# With at most this weight for each step, the mass beyond is about a thousandth at most.
+TAIL_SDS, TAIL_WEIGHT = 4.3, 2.0
+TRIAL_SHARE = 0.7  # of the trial's largest weight counts likewise, since a whole run meets larger ones
+TAIL_ROWS, TAIL_COPIES = 16, 4  # rows of most leverage whose tails are probed, and probes of each tail
+MOST_VALUES = 2**21  # of proposals that are drawn at once
+STEP_WORK, PRODUCT_SPEED = 600, 15  # a step's fixed cost, and how much quicker a product of many points is than of few
+
+
+def is_nearly_normal(rows: float, columns: int, tau: float) -> bool:
+    """Whether a posterior of this size may be."""
+    return bool(ROUGHNESS * columns**1.5 < MOST_VARIANCE * (rows * tau * (1 - tau)) ** 0.5)
+
+
+def tried(plan: Plan, copies: int, rng: np.random.Generator) -> "Metropolis | None":
+    """Chains for one plan, if they would mix well."""
+    model = plan.model
+    if model.pilot is None or type(model.prior) is not Normal or type(model.outcome) is not Continuous:
+        return None
+    if not is_nearly_normal(model.rows, model.X.shape[1], model.tau):
+        return None
+    proposals = Proposals(model)
+    trial = proposals.draw(rng, TRIAL)
+    if not np.isfinite(trial.log_weight).all():
+        return None
+    weights = np.exp(trial.log_weight - trial.log_weight.max())
+    heaviest = _heaviest_tail(plan, proposals, trial) - trial.log_weight.max() - np.log(weights.mean())
+    heaviest = max(heaviest, np.log(TRIAL_SHARE / weights.mean()))
+    enough = (_correlation_times(weights) <= MOST_CORRELATION_TIME) & (heaviest <= np.log(TAIL_WEIGHT * STEPS))
+    if not enough.any():
+        return None
+    starts = rng.choice(TRIAL, copies, p=weights / weights.sum())
+    return Metropolis(plan, proposals, int(STEPS[enough][0]), Points(*(part[starts] for part in trial)), rng)
+
+
+def _correlation_times(weights: np.ndarray) -> np.ndarray:
+    """For each number of steps in a sweep. A heavy point is seldom left for a lighter one."""
+    weights = np.sort(weights).clip(np.finfo(float).tiny)
+    stays = ((np.arange(1, len(weights) + 1) - weights.cumsum() / weights) / len(weights)) ** STEPS[:, None]
+    return np.asarray((1 + stays) / (1 - stays) @ weights / weights.sum())
+
+
+def _heaviest_tail(plan: Plan, proposals: Proposals, trial: Points) -> float:
+    """The largest typical log weight in a tail of a coefficient, or of the mean row or a row of high leverage."""
+    X, (_, _, root) = plan.model.X, plan.model.pilot or ()
+    count = min(TAIL_ROWS, len(root))
+    rows = X[np.argpartition(proposals.variances, -count)[-count:]]
+    directions = np.vstack([plan.restore.matrix, rows, proposals.mean_row]) @ root
+    directions = directions[directions.any(1)]
+    directions = directions[:, None] / np.linalg.norm(directions, axis=1)[:, None, None]
+    usual = np.random.default_rng(0).normal(size=(TAIL_COPIES, len(root)))
+    beside = usual - (directions * usual).sum(-1, keepdims=True) * directions
+    probes = np.concatenate([beside + TAIL_SDS * directions, beside - TAIL_SDS * directions], dtype=np.float32)
+    return float(proposals.weighed(probes.reshape(-1, len(root))).log_weight.reshape(-1, TAIL_COPIES).mean(1).max())
+
+
+class Metropolis:
+    """One plan's chains. They start from the trial's proposals, chosen by weight, and so need no warm-up."""
+
+    def __init__(self, plan: Plan, proposals: Proposals, steps: int, at: Points, rng: np.random.Generator) -> None:
+        self._plan, self._proposals, self.steps, self._at, self._rng = plan, proposals, steps, at, rng
+
+    @property
+    def work(self) -> float:
+        """Of a sweep, in the units of `Chains.work`."""
+        return self.steps * (STEP_WORK * len(self._at.z) + self._at.z.size * self._proposals.near_rows / PRODUCT_SPEED)
+
+    def run(self, draws: int, thin: int) -> Draws:
+        """The last of every `thin` sweeps, `draws` times, in the data's units."""
+        (origin, matrix, size), (centre, _, root) = self._plan.restore, self._plan.model.pilot or ()
+        steps = self.steps * thin
+        at_once = max(1, MOST_VALUES // (self._at.z.size * steps))
+        parts = [self._advance(min(at_once, draws - done), steps) for done in range(0, draws, at_once)]
+        z, _, rise = (np.concatenate(part, 1) for part in zip(*parts, strict=True))
+        beta = z.astype(float) @ (matrix @ root).T + (origin + matrix @ centre)
+        return {"beta": beta, "sigma": size * self._proposals.sigmas(self._rng, rise)}
+
+    def _advance(self, draws: int, steps: int) -> Points:
+        runner.check_in()
+        copies = len(self._at.z)
+        new = self._proposals.draw(self._rng, copies * draws * steps)
+        offered = new.log_weight.reshape(copies, -1)
+        bars = offered + self._rng.standard_exponential(offered.shape)
+        held = np.tile(np.arange(copies)[:, None], offered.shape[1])  # places among the old points and then the new
+        for chain, weight in enumerate(self._at.log_weight.tolist()):
+            moves = _accepted(weight, offered[chain].tolist(), bars[chain].tolist())
+            held[chain, moves] = copies + chain * offered.shape[1] + moves
+        held = np.maximum.accumulate(held, 1)[:, steps - 1 :: steps]
+        kept = Points(*(np.concatenate(both).take(held, 0) for both in zip(self._at, new, strict=True)))
+        self._at = Points(*(part[:, -1] for part in kept))
+        return kept
+
+
+def _accepted(weight: float, offered: list[float], bars: list[float]) -> np.ndarray:
+    """The steps at which a chain moves: those whose bar is above the log weight of the point that it holds."""
+    moves = []
+    for step, bar in enumerate(bars):
+        if bar > weight:
+            weight = offered[step]
+            moves.append(step)
+    return np.array(moves, int)

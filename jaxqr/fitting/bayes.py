@@ -116,7 +116,7 @@ def fit(
 
 def _sampled(
     design: Design, dataset: Dataset, settings: Settings, progress: bool | None
-) -> tuple[list[Plan], Draws, convergence.Diagnostics, int]:
+) -> tuple[list[Plan], Draws, convergence.Diagnostics | None, int]:
     plans = build(
         settings, [dataset] * len(settings.levels), settings.levels.tolist(), True, settings.seed, settings.thin or 1
     )

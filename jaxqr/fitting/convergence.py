@@ -1,5 +1,7 @@
 """Running a fit's chains for longer until every variable has converged, or saying which has not."""
 
+import dataclasses
+
 import numpy as np
 
 from jaxqr import checks, runner
@@ -11,6 +13,8 @@ from jaxqr.fitting.settings import Settings
 
 MOST_THIN, MOST_WORK = 128, 6e10  # limits on running longer unasked: the second is about half a minute
 R_HAT, LEAST_ESS = 1.01, 400  # the rule of Vehtari and others (2021)
+# So many draws, with a correlation time that is known to be no longer, pass that rule with room to spare.
+PLAIN_CHAINS, PLAIN_DRAWS, PLAIN_TIME = 4, 1000, 5
 EFFECTS_R_HAT = 1.05  # of thousands of effects, some would pass 1.01 by chance
 MOST_SKIPPED = 0.2  # of a chain's sweeps
 ROUNDING = 1e-14  # relative to the largest coefficient
@@ -19,19 +23,25 @@ SUSPECTS, SUSPECTS_FROM = 16, 200  # coefficients that are judged first, if ther
 Diagnostics = dict[str, np.ndarray]
 
 
-def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> tuple[Draws, Diagnostics, int]:
-    """The draws, the coefficients' diagnostics, and the thinning that it took."""
+def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> tuple[Draws, Diagnostics | None, int]:
+    """The draws, the coefficients' diagnostics if all were needed, and the thinning that it took."""
     thin = settings.thin or 1
     chains.warm_up(settings.warmup)
     draws = chains.run(settings.draws, thin)
+    enough = settings.draws >= PLAIN_DRAWS and settings.chains * settings.draws >= PLAIN_CHAINS * PLAIN_DRAWS
+    doubtful = (chains.correlation_times > PLAIN_TIME) | (not enough)
+    settings = dataclasses.replace(settings, levels=settings.levels[doubtful])
     while True:
         if not all(np.isfinite(values).all() for values in draws.values()):
             raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
+        if not doubtful.any():
+            return draws, None, thin
+        judged = draws if doubtful.all() else {name: values[:, :, doubtful] for name, values in draws.items()}
         last = settings.thin or thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK
-        last = last or _is_only_rounding(draws["beta"])
-        if last or not _has_a_poor_suspect(draws["beta"], settings):
-            diagnostics = diagnose(draws["beta"])
-            complaints = _complaints(draws, diagnostics, design, settings)
+        last = last or _is_only_rounding(judged["beta"])
+        if last or not _has_a_poor_suspect(judged["beta"], settings):
+            diagnostics = diagnose(judged["beta"])
+            complaints = _complaints(judged, diagnostics, design, settings)
             if last or not complaints:
                 break
         runner.expect(settings.draws * thin)
@@ -44,7 +54,7 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
         )
     if chains.skipped > MOST_SKIPPED:
         checks.warn("many sweeps were skipped because the design is nearly singular: remove or rescale terms")
-    return draws, diagnostics, thin
+    return draws, diagnostics if doubtful.all() else None, thin
 
 
 def _is_only_rounding(beta: np.ndarray) -> bool:

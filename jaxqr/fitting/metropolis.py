@@ -3,13 +3,17 @@
 A trial shows how many proposals a sweep needs to give a nearly independent draw. If it is too many, `Chains` serve.
 """
 
+import itertools
+
 import numpy as np
 
 from jaxqr import runner
 from jaxqr.core.axes import Draws
+from jaxqr.diagnostics import TAILS
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.build import Plan
 from jaxqr.plan.proposals import Points, Proposals
+from jaxqr.plan.sparse import Factors
 from jaxqr.priors import Normal
 
 TRIAL = 1024  # proposals
@@ -22,6 +26,7 @@ ROUGHNESS, MOST_VARIANCE = 0.047, 2.0  # beyond which no trial is needed
 TAIL_SDS, TAIL_WEIGHT = 4.3, 2.0
 TRIAL_SHARE = 0.7  # of the trial's largest weight counts likewise, since a whole run meets larger ones
 TAIL_ROWS, TAIL_COPIES = 16, 4  # rows of most leverage whose tails are probed, and probes of each tail
+NEVER = 1e-9  # stands for a chance of zero under a logarithm
 MOST_VALUES = 2**21  # of proposals that are drawn at once
 STEP_WORK, PRODUCT_SPEED = 600, 15  # a step's fixed cost, and how much quicker a product of many points is than of few
 
@@ -31,14 +36,16 @@ def is_nearly_normal(rows: float, columns: int, tau: float) -> bool:
     return bool(ROUGHNESS * columns**1.5 < MOST_VARIANCE * (rows * tau * (1 - tau)) ** 0.5)
 
 
-def tried(plan: Plan, copies: int, rng: np.random.Generator) -> "Metropolis | None":
-    """Chains for one plan, if they would mix well."""
+def suits(plan: Plan) -> bool:
+    """Whether a trial is possible, and may succeed."""
     model = plan.model
-    if model.pilot is None or type(model.prior) is not Normal or type(model.outcome) is not Continuous:
-        return None
-    if not is_nearly_normal(model.rows, model.X.shape[1], model.tau):
-        return None
-    proposals = Proposals(model)
+    plain = model.pilot is not None and type(model.prior) is Normal and type(model.outcome) is Continuous
+    return plain and is_nearly_normal(model.rows, model.X.shape[1], model.tau)
+
+
+def tried(plan: Plan, factors: Factors | None, copies: int, rng: np.random.Generator) -> "Metropolis | None":
+    """Chains for one plan, if they would mix well."""
+    proposals = Proposals(plan.model, factors)
     trial = proposals.draw(rng, TRIAL)
     if not np.isfinite(trial.log_weight).all():
         return None
@@ -55,7 +62,8 @@ def tried(plan: Plan, copies: int, rng: np.random.Generator) -> "Metropolis | No
 def _correlation_times(weights: np.ndarray) -> np.ndarray:
     """For each number of steps in a sweep. A heavy point is seldom left for a lighter one."""
     weights = np.sort(weights).clip(np.finfo(float).tiny)
-    stays = ((np.arange(1, len(weights) + 1) - weights.cumsum() / weights) / len(weights)) ** STEPS[:, None]
+    stays = (np.arange(1, len(weights) + 1) - weights.cumsum() / weights) / len(weights)
+    stays = np.exp(np.log(stays.clip(NEVER)) * STEPS[:, None])
     return np.asarray((1 + stays) / (1 - stays) @ weights / weights.sum())
 
 
@@ -78,11 +86,12 @@ class Metropolis:
 
     def __init__(self, plan: Plan, proposals: Proposals, steps: int, at: Points, rng: np.random.Generator) -> None:
         self._plan, self._proposals, self.steps, self._at, self._rng = plan, proposals, steps, at, rng
+        self.correlation_time = np.inf  # the most that any diagnostic can find in the last run's draws
 
     @property
     def work(self) -> float:
         """Of a sweep, in the units of `Chains.work`."""
-        return self.steps * (STEP_WORK * len(self._at.z) + self._at.z.size * self._proposals.near_rows / PRODUCT_SPEED)
+        return self.steps * len(self._at.z) * (STEP_WORK + self._proposals.values_read / PRODUCT_SPEED)
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units."""
@@ -90,7 +99,8 @@ class Metropolis:
         steps = self.steps * thin
         at_once = max(1, MOST_VALUES // (self._at.z.size * steps))
         parts = [self._advance(min(at_once, draws - done), steps) for done in range(0, draws, at_once)]
-        z, _, rise = (np.concatenate(part, 1) for part in zip(*parts, strict=True))
+        z, log_weights, rise = (np.concatenate(part, 1) for part in zip(*parts, strict=True))
+        self.correlation_time = _worst_correlation_time(log_weights)
         beta = z.astype(float) @ (matrix @ root).T + (origin + matrix @ centre)
         return {"beta": beta, "sigma": size * self._proposals.sigmas(self._rng, rise)}
 
@@ -100,21 +110,27 @@ class Metropolis:
         new = self._proposals.draw(self._rng, copies * draws * steps)
         offered = new.log_weight.reshape(copies, -1)
         bars = offered + self._rng.standard_exponential(offered.shape)
-        held = np.tile(np.arange(copies)[:, None], offered.shape[1])  # places among the old points and then the new
+        held = copies + np.arange(offered.size).reshape(offered.shape)  # places among the old points and then the new
         for chain, weight in enumerate(self._at.log_weight.tolist()):
-            moves = _accepted(weight, offered[chain].tolist(), bars[chain].tolist())
-            held[chain, moves] = copies + chain * offered.shape[1] + moves
+            held[chain, _rejected(weight, offered[chain], bars[chain])] = chain
         held = np.maximum.accumulate(held, 1)[:, steps - 1 :: steps]
         kept = Points(*(np.concatenate(both).take(held, 0) for both in zip(self._at, new, strict=True)))
         self._at = Points(*(part[:, -1] for part in kept))
         return kept
 
 
-def _accepted(weight: float, offered: list[float], bars: list[float]) -> np.ndarray:
-    """The steps at which a chain moves: those whose bar is above the log weight of the point that it holds."""
-    moves = []
-    for step, bar in enumerate(bars):
+def _rejected(weight: float, offered: np.ndarray, bars: np.ndarray) -> list[int]:
+    """The steps at which a chain stays: those whose bar is below the log weight of the point that it holds."""
+    stays = []
+    for step, new, bar in zip(itertools.count(), offered.data, bars.data):
         if bar > weight:
-            weight = offered[step]
-            moves.append(step)
-    return np.array(moves, int)
+            weight = new
+        else:
+            stays.append(step)
+    return stays
+
+
+def _worst_correlation_time(log_weights: np.ndarray) -> float:
+    """Of a tail that held all the draws which were repeated most. Each new point starts the chain afresh."""
+    repeats = np.diff(np.flatnonzero(np.diff(log_weights.ravel(), prepend=np.nan, append=np.nan)))
+    return float(np.sort(repeats.repeat(repeats))[int(TAILS[1] * log_weights.size) :].mean())

@@ -10,7 +10,7 @@ from jaxqr.core.axes import Draws
 from jaxqr.fitting import metropolis
 from jaxqr.fitting.chains import Chains
 from jaxqr.fitting.settings import Settings
-from jaxqr.plan import lanes
+from jaxqr.plan import lanes, sparse
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
 from jaxqr.plan.offload import on_device
@@ -19,7 +19,7 @@ from jaxqr.plan.offload import on_device
 class Direct:
     """Independent draws for a plan that `is_normal`."""
 
-    work = 0.0
+    work, correlation_time = 0.0, 1.0
 
     def __init__(self, plan: Plan, copies: int, rng: np.random.Generator) -> None:
         self._plan, self._copies, self._rng = plan, copies, rng
@@ -38,10 +38,14 @@ class Sampler:
     def __init__(self, plans: Sequence[Plan], settings: Settings, count: Callable[[int], object]) -> None:
         streams, normal = np.random.default_rng(settings.seed).spawn(len(plans)), all(p.is_normal for p in plans)
 
+        factors_of = sparse.remembered()
+
         def alone(index: int) -> Direct | metropolis.Metropolis | None:
             if normal:
                 return Direct(plans[index], settings.chains, streams[index])
-            return metropolis.tried(plans[index], settings.chains, streams[index]) if settings.moves == "auto" else None
+            if settings.moves != "auto" or not metropolis.suits(plan := plans[index]):
+                return None
+            return metropolis.tried(plan, factors_of(plan.basis, plan.model.X), settings.chains, streams[index])
 
         self._threaded, self._count = plans[0].model.X.size >= THREADED, count
         with on_device(plans[0].model.X):
@@ -60,6 +64,13 @@ class Sampler:
     def skipped(self) -> float:
         """As in `Chains`."""
         return self._chains.skipped if self._chains else 0.0
+
+    @property
+    def correlation_times(self) -> np.ndarray:
+        """For each plan, a bound on its last run's draws for each effective one. Hamiltonian chains give none."""
+        times = np.full(len(self._alone) + len(self._chained), np.inf)
+        times[list(self._alone)] = [one.correlation_time for one in self._alone.values()]
+        return times
 
     def warm_up(self, sweeps: int) -> None:
         """The other samplers start from the posterior."""

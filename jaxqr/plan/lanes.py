@@ -13,7 +13,7 @@ from jaxqr.kernels.model import Model, Screen
 from jaxqr.plan import screen, sparse
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
-from jaxqr.plan.offload import LARGE, identity, on_device
+from jaxqr.plan.offload import LARGE, on_device
 from jaxqr.plan.padding import DATA, with_more_rows
 
 APART = 4000  # values of X from which a CPU runs even Gibbs steps problem by problem
@@ -88,12 +88,13 @@ def _screens(plans: Sequence[Plan], models: list[Model], kept: int) -> list[Scre
         return []
     if models[0].X.size < THREADED:
         return [screen.screen(one, kept, None) for one in models]
-    basis = plans[0].basis
-    looks_up = runner.on_cpu() and all(plan.basis is basis for plan in plans)  # a GPU's dense products are quicker
-    distinct = {identity(one.X): one.X for one in models} if looks_up else {}
-    factors = {key: sparse.factors(basis, X) for key, X in distinct.items()}
+    shared, factors_of = all(plan.basis is plans[0].basis for plan in plans), sparse.remembered()
+
+    def screened(model: Model) -> Screen:
+        return screen.screen(model, kept, factors_of(plans[0].basis, model.X) if shared else None)
+
     with on_device(models[0].X):
-        return runner.each_in_numpy(lambda one: screen.screen(one, kept, factors.get(identity(one.X))), models)
+        return runner.each_in_numpy(screened, models)
 
 
 def _stacked(*problems: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxqr.core.products import einsum
 from jaxqr.kernels.model import Model
 from jaxqr.plan import screen
 from jaxqr.plan.algebra import row_variances, squared_lengths, times, transposed
+from jaxqr.plan.sparse import Factors
 from jaxqr.priors import InverseGamma, Normal
 
 FREEDOM = 3  # of the proposals' t law, for each column. Its tails bound the weights, and cost a few rejections
@@ -22,6 +23,7 @@ FARTHEST_SDS = 5.5
 SPARE_REACH = 1.3  # so that the rows gathered for some proposals serve the next ones too
 POINTS, ROWS = 512, 256  # in one product on a CPU, whose result then stays in cache
 GPU_POINTS = 2048  # in one call on a GPU
+_ONES, _ZEROS = np.ones(ROWS, np.float32), np.zeros(POINTS, np.float32)  # four times quicker than `sum` and a scalar
 
 
 class Points(NamedTuple):
@@ -32,12 +34,12 @@ class Points(NamedTuple):
     rise: np.ndarray  # of the loss from the centre, over σ there
 
 
-def _crossed(points: Numeric, rows: Numeric) -> Numeric:
-    """The summed distances by which rows have crossed their responses. The last column of the points is -1."""
+def _crossed(rows: Numeric, points: Numeric) -> Numeric:
+    """The summed distances by which rows have crossed their responses. Points are columns that end in -1."""
     if not isinstance(points, np.ndarray):
-        return einsum("kp,mp->km", points, rows).clip(0).sum(1)
-    beyond = points @ rows.T
-    return np.maximum(beyond, 0, out=beyond) @ np.ones(len(rows), rows.dtype)
+        return einsum("mp,pk->mk", rows, points).clip(0).sum(0)
+    beyond = rows @ points
+    return _ONES[: len(beyond)] @ np.maximum(beyond, _ZEROS[: beyond.shape[1]], out=beyond)
 
 
 _crossed_on_a_gpu = runner.program(_crossed)
@@ -49,16 +51,17 @@ class Proposals:
     That loss is linear in z, plus a term for each row whose fitted value has crossed its response.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, factors: Factors | None = None) -> None:
         assert model.pilot is not None and isinstance(model.prior, Normal)
         X, y, (centre, _, root) = model.X, model.y, model.pilot
         mu = times(X, centre) + (0 if model.offset is None else model.offset)
-        self._X, self._root, self._freedom = X, root, FREEDOM * len(root)
+        self._X, self._factors, self._root, self._freedom = X, factors, root, FREEDOM * len(root)
+        self._on_cpu = runner.on_cpu()
         self.sigma = model.scale.typical(model.rows, model.weigh(model.outcome.loss(y, mu, model.tau)).sum())
         self._shape = model.scale.a + model.rows if isinstance(model.scale, InverseGamma) else None  # of σ's law
         self._gradient = transposed(X, model.weigh(model.outcome.slope(y, mu, model.tau))) @ root / self.sigma
-        self._prior_root = root.T / model.prior.sd
-        self._prior_centre = (centre - model.prior.mean) / model.prior.sd
+        self._prior_gradient = ((centre - model.prior.mean) / model.prior.sd**2) @ root
+        self._prior_root = (root.T / model.prior.sd).astype(np.float32)
 
         self._residuals, self._weights = y - mu, model.weigh(np.ones(len(y))) / self.sigma
         self.variances = row_variances(X, root) * (self._weights > 0)  # of the fitted values
@@ -77,8 +80,7 @@ class Proposals:
         squares = squared_lengths(exact)
         rise = exact @ self._gradient + self._crossings(z, np.sqrt(squares * min(1, FARTHEST_SDS**2 / columns)))
         log_likelihood = -rise if self._shape is None else -self._shape * np.log1p(rise / self._shape)
-        moved = exact @ self._prior_root
-        log_prior = -(moved @ self._prior_centre) - squared_lengths(moved) / 2
+        log_prior = -(exact @ self._prior_gradient) - squared_lengths(z @ self._prior_root) / 2
         log_proposal = -(self._freedom + columns) / 2 * np.log1p(squares / self._freedom)
         return Points(z, log_likelihood + log_prior - log_proposal, rise)
 
@@ -89,30 +91,31 @@ class Proposals:
         return np.asarray(self.sigma * (self._shape + rise) / rng.standard_gamma(self._shape, rise.shape))
 
     @property
-    def near_rows(self) -> int:
-        """How many a typical proposal reads."""
-        return int(np.searchsorted(self._near_margins, min(FARTHEST_SDS, len(self._root) ** 0.5)))
+    def values_read(self) -> int:
+        """Of the rows, by a typical proposal."""
+        rows = np.searchsorted(self._near_margins, min(FARTHEST_SDS, len(self._root) ** 0.5))
+        return int(rows * self._near.size / max(self._near.shape[0], 1))
 
     def _crossings(self, z: np.ndarray, reach: np.ndarray) -> np.ndarray:
         """Each point reads only the rows whose margin is within its `reach`."""
-        order = np.argsort(reach.astype(np.float32))
-        self._gather(reach.max())
-        points, sums = np.full((len(z), z.shape[1] + 1), -1, np.float32), np.empty(len(z))
-        points[:, :-1] = z.take(order, 0)
-        size = POINTS if isinstance(self._near, np.ndarray) else GPU_POINTS
-        for first in range(0, len(z), size):
-            some = slice(first, first + size)
-            sums[order[some]] = self._summed(points[some], reach[order[some]].max())
+        self._gather(farthest := reach.max())
+        order = np.argsort((reach * (255 / farthest)).astype(np.uint8), kind="stable")  # roughly, which is quick
+        if self._factors:
+            z = z @ (self._factors.sparse.matrix @ self._root).T.astype(np.float32)
+        sums, size = np.empty(len(z)), POINTS if self._on_cpu else GPU_POINTS
+        for some in (order[first : first + size] for first in range(0, len(z), size)):
+            points = np.full((z.shape[1] + 1, len(some) if self._on_cpu else size), -1, np.float32)
+            points[:-1, : len(some)] = z.take(some, 0).T
+            sums[some] = self._summed(points, reach[some].max())[: len(some)]
         return sums
 
     def _summed(self, points: np.ndarray, reach: float) -> Numeric:
-        if not isinstance(self._near, np.ndarray):
-            padded = np.pad(points, ((0, GPU_POINTS - len(points)), (0, 0)))
-            return runner.call(_crossed_on_a_gpu, padded, self._near)[: len(points)]
         runner.check_in()
-        rows = self._near[: np.searchsorted(self._near_margins, reach)]
-        blocks = (rows[first : first + ROWS] for first in range(0, len(rows), ROWS))
-        return sum((_crossed(points, block) for block in blocks), np.zeros(len(points)))
+        if not self._on_cpu:
+            return runner.call(_crossed_on_a_gpu, self._near, points)
+        whole, rest = divmod(self._near_margins.searchsorted(reach), ROWS)
+        blocks = [*self._blocks[:whole], self._blocks[whole][:rest]]
+        return sum((_crossed(block, points) for block in blocks), np.zeros(points.shape[1]))
 
     def _gather(self, reach: float) -> None:
         """The rows within reach, nearest first. Each points towards its response, and ends in its distance from it."""
@@ -121,8 +124,12 @@ class Proposals:
         self._reach = SPARE_REACH * reach
         near = np.flatnonzero(self._margins < self._reach)
         near = near[np.argsort(self._margins[near])]
-        residuals, weights = self._residuals[near, None], self._weights[near, None]
-        rows = np.hstack([self._X[near] @ self._root, residuals]) * np.where(residuals < 0, -weights, weights)
-        self._near, self._near_margins = rows.astype(np.float32), self._margins[near]
-        if not runner.on_cpu():
-            self._near = runner.placed(runner.padded(self._near))
+        self._near_margins, residuals, weights = self._margins[near], self._residuals[near, None], self._weights[near]
+        scales = np.where(residuals < 0, -1, 1) * weights[:, None]
+        if self._factors:
+            self._near = self._factors.compressed(near, residuals, scales)
+        else:
+            rows = (np.hstack([self._X[near] @ self._root, residuals]) * scales).astype(np.float32)
+            self._near = rows if self._on_cpu else runner.placed(runner.padded(rows))
+        if self._on_cpu:
+            self._blocks = [self._near[first : first + ROWS] for first in range(0, len(near) + 1, ROWS)]

@@ -3,12 +3,15 @@
 The kernels' coordinates mix all the columns, so they multiply by a small matrix first and by these rows after.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxqr import runner
 from jaxqr.data.basis import Basis
 from jaxqr.kernels.model import Sparse
+from jaxqr.plan.offload import identity
 
 FEWEST_VALUES = 2**18  # of X. A smaller one stays in cache, and shares its program with other designs
 MOST_FILLED = 0.2  # of a sparse column's rows
@@ -25,6 +28,29 @@ class Factors(NamedTuple):
         """Some rows of both parts."""
         matrix, index, values = self.sparse
         return self.dense[some].astype(dtype), Sparse(matrix, index[:, some].copy(), values[:, some].astype(dtype))
+
+    def compressed(self, some: np.ndarray, last: np.ndarray, scales: np.ndarray) -> Any:
+        """Some rows with a further column, each times its scale, as SciPy's sparse matrix in float32."""
+        from scipy.sparse import csr_array
+
+        (matrix, index, values), dense = self.sparse, self.dense[some]
+        values = np.hstack([dense, values[:, some].T, last]) * scales
+        places = np.broadcast_to(np.arange(dense.shape[1]), dense.shape)
+        places = np.hstack([places, dense.shape[1] + index[:, some].T, np.full(last.shape, len(matrix))])
+        starts = values.shape[1] * np.arange(len(values) + 1)
+        return csr_array((values.ravel(), places.ravel(), starts), (len(values), len(matrix) + 1), np.float32)
+
+
+def remembered() -> Callable[[Basis, np.ndarray], Factors | None]:
+    """`factors`, found once for each X. A GPU gets none, since its dense products are quicker."""
+    known, looks_up = dict[Hashable, Factors | None](), runner.on_cpu()
+
+    def of(basis: Basis, X: np.ndarray) -> Factors | None:
+        if looks_up and identity(X) not in known:
+            known[identity(X)] = factors(basis, X)
+        return known.get(identity(X))
+
+    return of
 
 
 def factors(basis: Basis, X: np.ndarray) -> Factors | None:

@@ -128,6 +128,7 @@ def test_small_models_share_their_programs_and_rq_needs_none(monkeypatch):
 def test_a_padded_model_has_its_own_posterior(monkeypatch):
     X = np.random.default_rng(0).normal(size=(60, 3))
     options = {"tau": 0.2, "prior": priors.Normal({"x0": (0.5, 0.1)}), "scale": priors.InverseGamma(), "draws": 4000}
+    options["moves"] = "marginal"
     padded = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options)
     monkeypatch.setattr(padding, "MOST_VALUES", 0)
     plain = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options)

@@ -15,7 +15,6 @@ from jaxqr.fitting import convergence, doubts, group_doubts, inputs, pairing, sa
 from jaxqr.fitting.result import Fit
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
-from jaxqr.plan import lanes
 from jaxqr.plan.build import Plan, build, with_terms
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups.draws import monte_carlo_error
@@ -94,7 +93,7 @@ def fit(
         raise ValueError(f"{design.basis.defect}: remove terms, or use a shrinkage prior such as priors.Lasso()")
     group_doubts.refuse(dataset, settings.terms)
 
-    cost = lanes.fit_cost(len(design.X), len(design.terms), len(settings.levels), settings.chains, settings.sweeps)
+    cost = samplers.cost(len(design.X), len(design.terms), settings)
     sample = functools.partial(_sampled, design, dataset, settings, progress)
     plans, found, diagnostics, thin = runner.on_suited_device(cost, sample)
     if paired := len(plans) > 1 and spec.stated_scale is None:
@@ -121,7 +120,7 @@ def _sampled(
         settings, [dataset] * len(settings.levels), settings.levels.tolist(), True, settings.seed, settings.thin or 1
     )
     _refuse_unsettled(design, plans)
-    with runner.progress(settings.sweeps, "sweep", progress) as bar:
+    with runner.progress(settings.sweeps - settings.warmup, "sweep", progress) as bar:
         running = samplers.Sampler(plans, settings, bar.update)
         return plans, *convergence.run_until_converged(running, design, settings)
 

@@ -26,7 +26,6 @@ Diagnostics = dict[str, np.ndarray]
 def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> tuple[Draws, Diagnostics | None, int]:
     """The draws, the coefficients' diagnostics if all were needed, and the thinning that it took."""
     thin = settings.thin or 1
-    chains.warm_up(settings.warmup)
     draws = chains.run(settings.draws, thin)
     enough = settings.draws >= PLAIN_DRAWS and settings.chains * settings.draws >= PLAIN_CHAINS * PLAIN_DRAWS
     doubtful = (chains.correlation_times > PLAIN_TIME) | (not enough)

@@ -13,7 +13,6 @@ from jaxqr import runner
 from jaxqr.core.axes import Draws
 from jaxqr.fitting import samplers
 from jaxqr.fitting.settings import Settings
-from jaxqr.plan import lanes
 from jaxqr.plan.build import Plan, build, with_terms
 from jaxqr.plan.calibrate import tiles
 from jaxqr.plan.dataset import Dataset
@@ -42,7 +41,7 @@ def held_out(dataset: Dataset, settings: Settings, fold: np.ndarray, thin: int) 
             for first in range(0, len(jobs), at_once):
                 runner.each_in_numpy(functools.partial(refit, bar.update), jobs[first : first + at_once])
 
-    cost = lanes.fit_cost(len(X), X.shape[1], len(levels), settings.chains, settings.sweeps)
+    cost = samplers.cost(len(X), X.shape[1], settings)
     runner.on_suited_device(cost, refit_all)
     return mu
 
@@ -55,6 +54,5 @@ def _means(plans: Sequence[Plan], settings: Settings, thin: int) -> Draws:
     if plans[0].model.pilot is not None:
         settings = dataclasses.replace(settings, warmup=min(settings.warmup, settings.warmup * thin // settings.chains))
     chains = samplers.Sampler(plans, settings, lambda _: None)
-    chains.warm_up(settings.warmup + 1)
     draws = chains.run(max(settings.draws // settings.chains, FEWEST_DRAWS), thin)
     return {name: values.mean((0, 1)) for name, values in with_terms(plans, draws, settings.seed).items()}

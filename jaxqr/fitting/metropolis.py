@@ -10,11 +10,10 @@ import numpy as np
 from jaxqr import runner
 from jaxqr.core.axes import Draws
 from jaxqr.diagnostics import TAILS
-from jaxqr.outcomes import Continuous
+from jaxqr.plan.algebra import transposed
 from jaxqr.plan.build import Plan
-from jaxqr.plan.proposals import Points, Proposals
+from jaxqr.plan.proposals import Points, Proposals, can_weigh
 from jaxqr.plan.sparse import Factors
-from jaxqr.priors import Normal
 
 TRIAL = 1024  # proposals
 STEPS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24])  # that a sweep may take. More would cost as much as a trajectory
@@ -22,13 +21,12 @@ MOST_CORRELATION_TIME = 1.4  # draws for each effective one
 # The variance of a log weight is about ROUGHNESS·p^1.5/√(nτ(1 - τ)): the loss's Hermite terms beyond the quadratic.
 ROUGHNESS, MOST_VARIANCE = 0.047, 2.0  # beyond which no trial is needed
 # A fit's proposals seldom go beyond 4.3 sds in any one direction, so a trial would not notice a heavy tail there.
-# With at most this weight for each step, the mass beyond is about a thousandth at most.
-TAIL_SDS, TAIL_WEIGHT = 4.3, 2.0
-TRIAL_SHARE = 0.7  # of the trial's largest weight counts likewise, since a whole run meets larger ones
-TAIL_ROWS, TAIL_COPIES = 16, 4  # rows of most leverage whose tails are probed, and probes of each tail
+# With at most this weight for each step, there and in the trial, the mass beyond is a thousandth or two at most.
+TAIL_SDS, TAIL_WEIGHT = 4.3, 3.0
+TAIL_COPIES = 4  # probes of each tail
 NEVER = 1e-9  # stands for a chance of zero under a logarithm
 MOST_VALUES = 2**21  # of proposals that are drawn at once
-STEP_WORK, PRODUCT_SPEED = 600, 15  # a step's fixed cost, and how much quicker a product of many points is than of few
+STEP_WORK = 600  # a step's fixed cost, in the units of `Chains.work`
 
 
 def is_nearly_normal(rows: float, columns: int, tau: float) -> bool:
@@ -39,8 +37,7 @@ def is_nearly_normal(rows: float, columns: int, tau: float) -> bool:
 def suits(plan: Plan) -> bool:
     """Whether a trial is possible, and may succeed."""
     model = plan.model
-    plain = model.pilot is not None and type(model.prior) is Normal and type(model.outcome) is Continuous
-    return plain and is_nearly_normal(model.rows, model.X.shape[1], model.tau)
+    return can_weigh(model) and is_nearly_normal(model.rows, model.X.shape[1], model.tau)
 
 
 def tried(plan: Plan, factors: Factors | None, copies: int, rng: np.random.Generator) -> "Metropolis | None":
@@ -50,8 +47,7 @@ def tried(plan: Plan, factors: Factors | None, copies: int, rng: np.random.Gener
     if not np.isfinite(trial.log_weight).all():
         return None
     weights = np.exp(trial.log_weight - trial.log_weight.max())
-    heaviest = _heaviest_tail(plan, proposals, trial) - trial.log_weight.max() - np.log(weights.mean())
-    heaviest = max(heaviest, np.log(TRIAL_SHARE / weights.mean()))
+    heaviest = max(_heaviest_tail(plan, proposals, rng), -np.log(weights.mean()))
     enough = (_correlation_times(weights) <= MOST_CORRELATION_TIME) & (heaviest <= np.log(TAIL_WEIGHT * STEPS))
     if not enough.any():
         return None
@@ -67,18 +63,17 @@ def _correlation_times(weights: np.ndarray) -> np.ndarray:
     return np.asarray((1 + stays) / (1 - stays) @ weights / weights.sum())
 
 
-def _heaviest_tail(plan: Plan, proposals: Proposals, trial: Points) -> float:
-    """The largest typical log weight in a tail of a coefficient, or of the mean row or a row of high leverage."""
+def _heaviest_tail(plan: Plan, proposals: Proposals, rng: np.random.Generator) -> float:
+    """The most that a log weight gains in a tail of a coefficient, or of the mean row or a row of high leverage."""
     X, (_, _, root) = plan.model.X, plan.model.pilot or ()
-    count = min(TAIL_ROWS, len(root))
-    rows = X[np.argpartition(proposals.variances, -count)[-count:]]
-    directions = np.vstack([plan.restore.matrix, rows, proposals.mean_row]) @ root
+    directions = np.vstack([plan.restore.matrix, proposals.exposed_rows, transposed(X, np.ones(len(X)))]) @ root
     directions = directions[directions.any(1)]
     directions = directions[:, None] / np.linalg.norm(directions, axis=1)[:, None, None]
-    usual = np.random.default_rng(0).normal(size=(TAIL_COPIES, len(root)))
+    usual = rng.normal(size=(TAIL_COPIES, len(root)))
     beside = usual - (directions * usual).sum(-1, keepdims=True) * directions
-    probes = np.concatenate([beside + TAIL_SDS * directions, beside - TAIL_SDS * directions], dtype=np.float32)
-    return float(proposals.weighed(probes.reshape(-1, len(root))).log_weight.reshape(-1, TAIL_COPIES).mean(1).max())
+    probes = np.concatenate([usual[None], beside + TAIL_SDS * directions, beside - TAIL_SDS * directions])
+    found = proposals.weighed(probes.reshape(-1, len(root)).astype(np.float32)).log_weight.reshape(-1, TAIL_COPIES)
+    return float((found[1:] - found[0]).mean(1).max())
 
 
 class Metropolis:
@@ -91,7 +86,7 @@ class Metropolis:
     @property
     def work(self) -> float:
         """Of a sweep, in the units of `Chains.work`."""
-        return self.steps * len(self._at.z) * (STEP_WORK + self._proposals.values_read / PRODUCT_SPEED)
+        return self.steps * len(self._at.z) * (STEP_WORK + self._proposals.rise.work)
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units."""

@@ -10,10 +10,25 @@ from jaxqr.core.axes import Draws
 from jaxqr.fitting import metropolis
 from jaxqr.fitting.chains import Chains
 from jaxqr.fitting.settings import Settings
-from jaxqr.plan import lanes, sparse
+from jaxqr.plan import lanes, screen, sparse
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
 from jaxqr.plan.offload import on_device
+
+PILOT_SECONDS, SWEEP_SECONDS = 1e-7, 5e-10  # on a core, for each value of X, and of the rows that a trajectory reads
+STUCK = 25  # a correlation time from which Hamiltonian moves do better
+LAUNCH_STEPS = 3  # a trajectory launches as many kernels as so many Gibbs sweeps
+
+
+def cost(rows: int, columns: int, settings: Settings) -> runner.Cost:
+    """Of a fit, roughly. Independent proposals add little to the pilots."""
+    levels, seconds = settings.levels, columns * rows * PILOT_SECONDS
+    plain = not settings.shrinks and settings.moves == "auto" and settings.outcome.corners is not None
+    if plain and all(metropolis.is_nearly_normal(rows, columns, tau) for tau in levels[[0, -1]]):
+        return runner.Cost(len(levels) * seconds, parts=len(levels))
+    near = min(rows, (columns**0.5 + screen.SAFE_SDS) * (rows * columns) ** 0.5)
+    seconds += columns * settings.sweeps * settings.chains * near * SWEEP_SECONDS
+    return runner.Cost(len(levels) * seconds, settings.sweeps * LAUNCH_STEPS, parts=len(levels))
 
 
 class Direct:
@@ -36,8 +51,8 @@ class Sampler:
     """Draws for all the plans. Only those that need `Chains` compile anything. `count` hears of finished sweeps."""
 
     def __init__(self, plans: Sequence[Plan], settings: Settings, count: Callable[[int], object]) -> None:
+        self._plans, self._settings, self._count = plans, settings, count
         streams, normal = np.random.default_rng(settings.seed).spawn(len(plans)), all(p.is_normal for p in plans)
-
         factors_of = sparse.remembered()
 
         def alone(index: int) -> Direct | metropolis.Metropolis | None:
@@ -47,13 +62,10 @@ class Sampler:
                 return None
             return metropolis.tried(plan, factors_of(plan.basis, plan.model.X), settings.chains, streams[index])
 
-        self._threaded, self._count = plans[0].model.X.size >= THREADED, count
         with on_device(plans[0].model.X):
-            found = self._each(alone, range(len(plans)))
-        self._alone = {index: one for index, one in enumerate(found) if one is not None}
-        self._chained = [index for index, one in enumerate(found) if one is None]
-        rest = [plans[index] for index in self._chained]
-        self._chains = Chains(rest, settings.chains, lanes.fit_width(rest), settings, count) if rest else None
+            self._alone = {k: one for k, one in enumerate(self._each(alone, range(len(plans)))) if one is not None}
+        self._chained: list[int] = []  # the other plans, once they run
+        self._chains: Chains | None = None
 
     @property
     def work(self) -> float:
@@ -67,35 +79,46 @@ class Sampler:
 
     @property
     def correlation_times(self) -> np.ndarray:
-        """For each plan, a bound on its last run's draws for each effective one. Hamiltonian chains give none."""
-        times = np.full(len(self._alone) + len(self._chained), np.inf)
+        """For each plan, a bound on its last run's draws for each effective one. `Chains` give none."""
+        times = np.full(len(self._plans), np.inf)
         times[list(self._alone)] = [one.correlation_time for one in self._alone.values()]
         return times
 
-    def warm_up(self, sweeps: int) -> None:
-        """The other samplers start from the posterior."""
-        if self._chains and sweeps:
-            self._chains.run(1, sweeps)
-        else:
-            self._count(sweeps)
-
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
-        if self._chains and not self._alone:
-            return self._chains.run(draws, thin)
-
-        def of(place: int) -> Draws:
-            found = alone[place].run(draws, thin)
-            if not self._chains:
-                self._count(draws * thin * (place + 1) // len(alone) - draws * thin * place // len(alone))
-            return found
-
-        alone = list(self._alone.values())
-        parts = dict(zip(self._alone, self._each(of, range(len(alone))), strict=True))
-        chained = self._chains.run(draws, thin) if self._chains else {}
-        for place, index in enumerate(self._chained):
-            parts[index] = {name: values[:, :, place] for name, values in chained.items()}
+        parts = self._run_alone(draws, thin)
+        if (rest := [index for index in range(len(self._plans)) if index not in parts]) != self._chained:
+            self._start_chains(rest)
+        if self._chains:
+            found = self._chains.run(draws, thin)
+            if not parts:
+                return found
+            parts |= {index: {name: found[name][:, :, k] for name in found} for k, index in enumerate(rest)}
         return {name: np.stack([parts[index][name] for index in range(len(parts))], 2) for name in parts[0]}
 
+    def _run_alone(self, draws: int, thin: int) -> dict[int, Draws]:
+        """A plan whose chains got stuck, in spite of their trial, is given up."""
+        alone = list(self._alone.items())
+        sweeps = draws * thin * (len(alone) == len(self._plans))  # or else `Chains` report
+
+        def of(place: int) -> Draws:
+            found = alone[place][1].run(draws, thin)
+            self._count(sweeps * (place + 1) // len(alone) - sweeps * place // len(alone))
+            return found
+
+        found = dict(zip(self._alone, self._each(of, range(len(alone))), strict=True))
+        self._alone = {index: one for index, one in alone if one.correlation_time < STUCK}
+        return {index: found[index] for index in self._alone}
+
+    def _start_chains(self, indices: list[int]) -> None:
+        plans, settings = [self._plans[index] for index in indices], self._settings
+        self._chained = indices
+        self._chains = Chains(plans, settings.chains, lanes.fit_width(plans), settings, self._count)
+        if settings.warmup:
+            runner.expect(settings.warmup)
+            self._chains.run(1, settings.warmup)
+
     def _each[T](self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        return runner.each_in_numpy(function, items) if self._threaded else [function(item) for item in items]
+        if items and self._plans[0].model.X.size >= THREADED:
+            return runner.each_in_numpy(function, items)
+        return [function(item) for item in items]

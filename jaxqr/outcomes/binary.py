@@ -30,7 +30,8 @@ class Binary(Continuous):
 
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         xp, (u, t) = mu.__array_namespace__(), _mirror(y, mu, tau)
-        return -xp.where(u < 0, xp.log(t) + (1 - t) * u, xp.log1p((t - 1) * xp.exp(-t * abs(u))))
+        above = (u + abs(u)) / 2  # with no branch and no log1p, NumPy is several times quicker
+        return (1 - t) * (above - u) - xp.log(1 - (1 - t) * xp.exp(-t * above))
 
     def slope(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         xp, (u, t) = mu.__array_namespace__(), _mirror(y, mu, tau)

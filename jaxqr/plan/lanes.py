@@ -17,8 +17,6 @@ from jaxqr.plan.offload import LARGE, on_device
 from jaxqr.plan.padding import DATA, with_more_rows
 
 APART = 4000  # values of X from which a CPU runs even Gibbs steps problem by problem
-PILOT_SECONDS, SWEEP_SECONDS = 1e-7, 5e-10  # on a core, for each value of X, and of the rows that a sweep reads
-LAUNCH_STEPS = 3  # a trajectory launches as many kernels as so many Gibbs sweeps
 
 
 class Batch(NamedTuple):
@@ -26,13 +24,6 @@ class Batch(NamedTuple):
 
     model: Model
     start: ColumnLanes | None
-
-
-def fit_cost(rows: int, columns: int, problems: int, chains: int, sweeps: int) -> runner.Cost:
-    """Of the pilots and the marginal moves, roughly."""
-    near = min(rows, (columns**0.5 + screen.SAFE_SDS) * (rows * columns) ** 0.5)
-    seconds = problems * columns * (rows * PILOT_SECONDS + sweeps * chains * near * SWEEP_SECONDS)
-    return runner.Cost(seconds, sweeps * LAUNCH_STEPS, parts=problems)
 
 
 def fit_width(plans: Sequence[Plan]) -> int:

@@ -82,9 +82,10 @@ def on_suited_device[T](cost: Cost, job: Callable[[], T]) -> T:
     if devices := _chosen.get() or _asked():
         with using(devices):
             return job()
-    if faster := _faster_gpus(cost):
-        with contextlib.suppress(OutOfMemory), using(faster):
-            return job()
+    if not (faster := _faster_gpus(cost)):
+        return job()  # which may never need to start JAX
+    with contextlib.suppress(OutOfMemory), using(faster):
+        return job()
     with using(_cpus()):
         return job()
 

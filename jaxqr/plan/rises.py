@@ -1,0 +1,119 @@
+"""How far the loss over σ rises from a pilot's centre, at many points z at once. β is centre + root·z."""
+
+import numpy as np
+
+from jaxqr import runner
+from jaxqr.core.axes import Numeric
+from jaxqr.core.products import einsum
+from jaxqr.kernels.model import Model
+from jaxqr.plan import screen
+from jaxqr.plan.algebra import squared_lengths, transposed
+from jaxqr.plan.sparse import Factors
+
+# A row is left out if its fitted value must move by more of its own sds than this to cross y, at a point of the usual
+# length. All such rows together are expected to add under 1e-6, which is float32's rounding of the others.
+FARTHEST_SDS = 5.5
+SPARE_REACH = 1.3  # so that the rows gathered for some points serve the next ones too
+POINTS, ROWS = 512, 256  # in one product on a CPU, whose result then stays in cache
+CURVED_ROWS = 64  # the same for a curved loss, which makes several such arrays
+GPU_POINTS = 2048  # in one call on a GPU
+PRODUCT_SPEED, CURVE_WORK = 15, 10  # in the units of `Chains.work`: values of a product for each, and a curved loss's
+_ONES, _ZEROS = np.ones(ROWS, np.float32), np.zeros(POINTS, np.float32)  # four times quicker than `sum` and a scalar
+
+
+def _crossed(rows: Numeric, points: Numeric) -> Numeric:
+    """The summed distances by which rows have crossed their responses. Points are columns that end in -1."""
+    if not isinstance(points, np.ndarray):
+        return einsum("mp,pk->mk", rows, points).clip(0).sum(0)
+    beyond = rows @ points
+    return _ONES[: len(beyond)] @ np.maximum(beyond, _ZEROS[: beyond.shape[1]], out=beyond)
+
+
+_crossed_on_a_gpu = runner.program(_crossed)
+
+
+class CheckLoss:
+    """It is linear in z, plus a term for each row whose fitted value has crossed its response."""
+
+    def __init__(
+        self,
+        model: Model,
+        root: np.ndarray,
+        mu: np.ndarray,
+        variances: np.ndarray,
+        sigma: float,
+        factors: Factors | None,
+    ) -> None:
+        self._X, self._root, self._factors, self._on_cpu = model.X, root, factors, runner.on_cpu()
+        self._residuals, self._weights = model.y - mu, model.weigh(np.ones(len(mu))) / sigma
+        self._gradient = transposed(model.X, self._weights * model.outcome.slope(model.y, mu, model.tau)) @ root
+        self._margins = np.where(variances > 0, screen.margins(model.outcome, model.y, mu, variances), np.inf)
+        self._reach = -1.0
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        """Each point reads only the rows whose margin is within its reach."""
+        sums = z.astype(float) @ self._gradient
+        reach = np.sqrt(squared_lengths(z) * min(1, FARTHEST_SDS**2 / z.shape[1]))
+        self._gather(farthest := reach.max())
+        order = np.argsort((reach * (255 / farthest)).astype(np.uint8), kind="stable")  # roughly, which is quick
+        if self._factors:
+            z = z @ (self._factors.sparse.matrix @ self._root).T.astype(np.float32)
+        size = POINTS if self._on_cpu else GPU_POINTS
+        for some in (order[first : first + size] for first in range(0, len(z), size)):
+            points = np.full((z.shape[1] + 1, len(some) if self._on_cpu else size), -1, np.float32)
+            points[:-1, : len(some)] = z.take(some, 0).T
+            sums[some] += self._crossings(points, reach[some].max())[: len(some)]
+        return np.asarray(sums)
+
+    @property
+    def work(self) -> float:
+        """Of a typical point."""
+        rows = self._near_margins.searchsorted(min(FARTHEST_SDS, len(self._root) ** 0.5))
+        return float(rows * self._near.size / max(self._near.shape[0], 1) / PRODUCT_SPEED)
+
+    def _crossings(self, points: np.ndarray, reach: float) -> Numeric:
+        runner.check_in()
+        if not self._on_cpu:
+            return runner.call(_crossed_on_a_gpu, self._near, points)
+        whole, rest = divmod(self._near_margins.searchsorted(reach), ROWS)
+        blocks = [*self._blocks[:whole], self._blocks[whole][:rest]]
+        return sum((_crossed(block, points) for block in blocks), np.zeros(points.shape[1]))
+
+    def _gather(self, reach: float) -> None:
+        """The rows within reach, nearest first. Each points towards its response, and ends in its distance from it."""
+        if reach <= self._reach:
+            return
+        self._reach = SPARE_REACH * reach
+        near = np.flatnonzero(self._margins < self._reach)
+        near = near[np.argsort(self._margins[near])]
+        self._near_margins, residuals = self._margins[near], self._residuals[near, None]
+        scales = np.where(residuals < 0, -1, 1) * self._weights[near, None]
+        if self._factors:
+            self._near = self._factors.compressed(near, residuals, scales)
+        else:
+            rows = (np.hstack([self._X[near] @ self._root, residuals]) * scales).astype(np.float32)
+            self._near = rows if self._on_cpu else runner.placed(runner.padded(rows))
+        if self._on_cpu:
+            self._blocks = [self._near[first : first + ROWS] for first in range(0, len(near) + 1, ROWS)]
+
+
+class CurvedLoss:
+    """Any other loss, on all rows. Its y must have no units, so that float32 serves."""
+
+    def __init__(self, model: Model, root: np.ndarray, mu: np.ndarray, sigma: float) -> None:
+        self._outcome, self._tau = model.outcome, np.float32(model.tau)
+        self._X, self._root = model.X, root
+        self._y, self._mu = np.array([model.y, mu], np.float32)[..., None]
+        self._weights = (model.weigh(np.ones(len(mu))) / sigma).astype(np.float32)
+        self.work = model.X.size / PRODUCT_SPEED + CURVE_WORK * len(mu)
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        """At each point."""
+        sums = np.zeros(len(z))
+        for rows in (slice(first, first + CURVED_ROWS) for first in range(0, len(self._y), CURVED_ROWS)):
+            runner.check_in()
+            X, y, mu = (self._X[rows] @ self._root).astype(np.float32), self._y[rows], self._mu[rows]
+            at_centre = self._outcome.loss(y, mu, self._tau)
+            for some in (slice(first, first + POINTS) for first in range(0, len(z), POINTS)):
+                sums[some] += self._weights[rows] @ (self._outcome.loss(y, mu + X @ z[some].T, self._tau) - at_centre)
+        return sums

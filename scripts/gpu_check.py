@@ -18,7 +18,7 @@ import pandas as pd
 import jaxqr
 
 ROOT = Path(__file__).resolve().parents[1]
-TESTS = "exactness", "classical", "tall", "screen"
+TESTS = "exactness", "metropolis", "classical", "tall", "screen"
 MOST_ERRORS = 3  # between the table's MMADs on the two devices
 
 

@@ -121,6 +121,7 @@ def jobs(scale):
     return {
         "table": table,
         "tall": lambda: fit("x0 ~ .", tall),
+        "marginal": lambda: fit("x0 ~ .", tall, moves="marginal"),
         "horseshoe": lambda: fit("x0 ~ .", tall, prior=priors.Horseshoe()),
         "spike": lambda: fit("x0 ~ .", tall, prior=priors.SpikeAndSlab()),
         "binary": lambda: fit("I(x0 > 0) ~ x1", tall, outcome=outcomes.Binary()),

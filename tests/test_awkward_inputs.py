@@ -288,7 +288,7 @@ def heteroscedastic(rng):
 @pytest.mark.parametrize("fit", mostly_slow([jaxqr.fit, jaxqr.rq], jaxqr.fit))
 def test_intervals_cover(fit, make):
     rng, options = np.random.default_rng(4), {"cluster": "c"} if make is clustered else {}
-    tables = [fit("y ~ x", make(rng), **options).summary().iloc[1] for _ in range(200)]
+    tables = [fit("y ~ x", make(rng), **options).summary().iloc[1] for _ in range(600)]
     assert np.mean([row["lower"] < 2 < row["upper"] for row in tables]) >= 0.9
 
 

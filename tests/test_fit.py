@@ -177,7 +177,7 @@ def test_a_second_fit_compiles_nothing():
 @pytest.mark.parametrize(("rows", "columns"), mostly_slow([(3000, 2), (200, 2), (200, 40)], (3000, 2)))
 def test_levels_run_apart_as_they_do_together(rows, columns, monkeypatch):
     X = np.random.default_rng(0).normal(size=(rows, columns))
-    options = {"tau": [0.2, 0.5], "draws": 10, "warmup": 10, "thin": 1}
+    options = {"tau": [0.2, 0.5], "draws": 10, "warmup": 10, "thin": 1, "moves": "marginal"}
     with warnings.catch_warnings(action="ignore"):
         apart = jaxqr.fit("y ~ .", frame(X[:, 1:], X.sum(1)), **options).posterior
         monkeypatch.setattr(lanes, "fit_width", len)  # as on a GPU
@@ -187,8 +187,9 @@ def test_levels_run_apart_as_they_do_together(rows, columns, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_forms_for_a_gpu_give_the_same_fit():
-    fit = functools.partial(jaxqr.fit, "y ~ x", line(3000), [0.2, 0.5])
+@pytest.mark.parametrize("moves", ["auto", "marginal"])
+def test_the_forms_for_a_gpu_give_the_same_fit(moves):
+    fit = functools.partial(jaxqr.fit, "y ~ x", line(3000), [0.2, 0.5], moves=moves)
     with target.forms_for("gpu"):
         there = fit().summary()
     assert agree(there, fit(seed=1).summary())
@@ -196,16 +197,17 @@ def test_the_forms_for_a_gpu_give_the_same_fit():
 
 
 def test_draws_do_not_depend_on_how_calls_are_split(monkeypatch):
-    whole = jaxqr.fit("y ~ x", line(), thin=3).posterior
+    whole = jaxqr.fit("y ~ x", line(), thin=3, moves="marginal").posterior
     monkeypatch.setattr(chains, "SECONDS", 1e-4)
-    xarray.testing.assert_identical(jaxqr.fit("y ~ x", line(), thin=3).posterior, whole)
+    xarray.testing.assert_identical(jaxqr.fit("y ~ x", line(), thin=3, moves="marginal").posterior, whole)
 
 
-def test_progress_and_interruption(capsys):
-    jaxqr.fit("y ~ x", line())
+@pytest.mark.parametrize("moves", ["auto", "marginal"])
+def test_progress_and_interruption(capsys, moves):
+    jaxqr.fit("y ~ x", line(), moves=moves)
     threading.Timer(2.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        jaxqr.fit("y ~ x", line(), thin=20_000, progress=True)
+        jaxqr.fit("y ~ x", line(), thin=20_000, moves=moves, progress=True)
     assert "sweep/s" in capsys.readouterr().err
 
 

@@ -10,8 +10,8 @@ import jaxqr
 from jaxqr import priors
 from jaxqr.core import target
 from jaxqr.data import design
-from jaxqr.fitting import inputs, metropolis, samplers
-from jaxqr.plan import build, proposals, sparse
+from jaxqr.fitting import inputs, samplers
+from jaxqr.plan import build, proposals, sparse, trial
 from jaxqr.sampling import Draws
 from jaxqr.spec import Spec
 
@@ -22,14 +22,14 @@ SHARES = np.array([0.005, 0.025, 0.5, 0.975, 0.995])
 @pytest.fixture
 def steps(monkeypatch):
     """What each trial chose: the steps of a sweep, or None for Hamiltonian moves."""
-    chosen, tried = [], metropolis.tried
+    chosen, tried = [], trial.best
 
     def recorded(*arguments):
         found = tried(*arguments)
         chosen.append(found and found.steps)
         return found
 
-    monkeypatch.setattr(metropolis, "tried", recorded)
+    monkeypatch.setattr(trial, "best", recorded)
     return chosen
 
 
@@ -52,7 +52,7 @@ def test_weights_are_the_posterior_over_the_proposal(formula, rows, spec, forms)
     model, factors = plan.model, sparse.factors(plan.basis, plan.model.X)
     assert (factors is not None) == ("C(g)" in formula)
     with target.forms_for(forms):
-        found = proposals.Proposals(model, factors)
+        found = proposals.Proposals(model, model.pilot.centre, model.pilot.root, factors)
         points = found.draw(rng, 300)
         far = found.weighed(4 * points.z[:50])  # beyond the rows that were gathered at first
     z = np.vstack([points.z, far.z]).astype(float)
@@ -109,11 +109,14 @@ def test_tails_match_quadrature(case, steps):
     assert steps[0] and worst_z(shares.reshape(128, -1).T, np.tile(SHARES, shares.shape[1])) < Z_LIMIT
 
 
-def test_one_heavy_tail_among_many_columns_is_noticed(steps):
+def test_one_heavy_tail_among_many_columns_is_noticed_and_widened(steps, monkeypatch):
     """The trial's own proposals would seldom reach it."""
-    cells([1500] * 31, 0.2)
-    shares = cells([3] + [1500] * 30, 0.2, chains=32)
-    assert steps[1] >= 3 * steps[0] and worst_z(shares[:, 0].T, SHARES) < Z_LIMIT
+    monkeypatch.setattr(trial, "FEW_STEPS", 24)
+    cells([1500] * 31, 0.2), cells([3] + [1500] * 30, 0.2)
+    assert steps[1] is None or steps[1] >= 3 * steps[0]
+    monkeypatch.setattr(trial, "FEW_STEPS", 3)
+    shares = cells([3] + [1500] * 30, 0.2, chains=64)
+    assert steps[2] and worst_z(shares[:, 0].T, SHARES) < Z_LIMIT
 
 
 def test_a_posterior_far_from_normal_is_left_to_hamiltonian_moves(steps):
@@ -122,8 +125,8 @@ def test_a_posterior_far_from_normal_is_left_to_hamiltonian_moves(steps):
 
 
 def test_chains_that_get_stuck_give_way(monkeypatch, steps):
-    monkeypatch.setattr(metropolis, "MOST_CORRELATION_TIME", np.inf)
-    monkeypatch.setattr(metropolis, "TAIL_WEIGHT", np.inf)
+    monkeypatch.setattr(trial, "MOST_CORRELATION_TIME", np.inf)
+    monkeypatch.setattr(trial, "TAIL_WEIGHT", np.inf)
     shares = cells([40] * 10, 0.5, "gap", chains=32, thin=1)
     assert steps == [1] and worst_z(shares.mean(1).T, SHARES) < Z_LIMIT
 
@@ -143,14 +146,15 @@ def test_a_binary_fit_matches_quadrature(steps):
 
 
 def test_levels_may_take_different_samplers(monkeypatch):
-    tried, levels = metropolis.tried, [0.2, 0.5, 0.8]
+    tried, levels = trial.best, [0.2, 0.5, 0.8]
     whole = jaxqr.fit("y ~ x", line(), levels).summary()
-    monkeypatch.setattr(metropolis, "tried", lambda plan, *rest: None if plan.model.tau == 0.5 else tried(plan, *rest))
+    monkeypatch.setattr(trial, "best", lambda plan, *rest: None if plan.model.tau == 0.5 else tried(plan, *rest))
     mixed = jaxqr.fit("y ~ x", line(), levels).summary()
     assert (abs(mixed.estimate - whole.estimate) < Z_LIMIT * np.hypot(mixed.mcse, whole.mcse)).all()
     np.testing.assert_allclose(mixed.se, whole.se, rtol=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:the chains have not converged")
 def test_draws_that_are_not_diagnosed_pass_the_rule(monkeypatch):
     bounds, run = [], samplers.Sampler.run
     monkeypatch.setattr(

@@ -113,15 +113,19 @@ def test_only_our_own_parts_are_known_by_name():
             programs._described(foreign)
 
 
-def test_small_models_share_their_programs_and_rq_needs_none(monkeypatch):
-    def fitted(rows, columns, function=jaxqr.fit):
+def test_small_models_share_their_programs_or_need_none(monkeypatch):
+    def fitted(rows, columns, function=jaxqr.fit, **options):
         X = np.random.default_rng(rows).normal(size=(rows, columns))
-        found = function("y ~ .", frame(X[:, 1:], X.sum(1)), [0.25, 0.5]).summary().xs(0.5)
+        found = function("y ~ .", frame(X[:, 1:], X.sum(1)), [0.25, 0.5], **options).summary().xs(0.5)
         assert (abs(found["estimate"] - (np.arange(columns) > 0)) < 4.5 * found["se"]).all()
 
-    fitted(600, 9)
+    shapes = (150, 3), (300, 2), (640, 10)
+    fitted(600, 9, moves="marginal")
     monkeypatch.setattr(programs.Program, "_load", None)
-    for rows, columns in (150, 3), (300, 2), (640, 10):
+    for rows, columns in shapes:
+        fitted(rows, columns, moves="marginal")
+    monkeypatch.setattr(programs.Program, "__call__", None)
+    for rows, columns in shapes:
         fitted(rows, columns), fitted(rows, columns, jaxqr.rq)
 
 

@@ -35,7 +35,8 @@ Verdict = tuple[bool, str]
 def checks() -> dict[str, Callable[[], Verdict]]:
     """Each check, by its name."""
     samplers = {f"{name}, {how[2]}": functools.partial(_sampler, *how) for name, how in SAMPLERS.items()}
-    return samplers | {"fit on 3,000 rows": _fit, "rq": _solver}
+    fits = {f"fit on 3,000 rows, {moves} moves": functools.partial(_fit, moves) for moves in ("auto", "marginal")}
+    return samplers | fits | {"rq": _solver}
 
 
 def _problem(rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -71,11 +72,13 @@ def _sampler(prior: priors.Prior, moves: str, precision: str) -> Verdict:
     return _verdict(np.vstack([found.mean, squares]).T.astype(float), _quadrature(X, y, prior, GRID))
 
 
-def _fit() -> Verdict:
+def _fit(moves: str) -> Verdict:
     """With rows enough to be screened, and a posterior so smooth that a coarse grid serves."""
     (X, y), prior = _problem(3000), priors.Normal(0.0, 2.0)
     data = {"y": y, "a": X[:, 0], "b": X[:, 1]}
-    found = jaxqr.fit("y ~ 0 + a + b", data, TAU, prior=prior, scale=SIGMA, chains=CHAINS // 4, thin=1, progress=False)
+    found = jaxqr.fit(
+        "y ~ 0 + a + b", data, TAU, prior=prior, scale=SIGMA, chains=CHAINS // 4, thin=1, moves=moves, progress=False
+    )
     beta = found.posterior["beta"].to_numpy()[:, :, 0]
     return _verdict(np.hstack([beta.mean(1), (beta**2).mean(1)]), _quadrature(X, y, prior, GRID // 4))
 

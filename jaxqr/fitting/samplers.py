@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxqr import runner
 from jaxqr.core.axes import Draws
-from jaxqr.fitting import metropolis
 from jaxqr.fitting.chains import Chains
+from jaxqr.fitting.metropolis import Metropolis
 from jaxqr.fitting.settings import Settings
-from jaxqr.plan import lanes, screen, sparse
+from jaxqr.plan import lanes, screen, sparse, trial
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
 from jaxqr.plan.offload import on_device
@@ -24,7 +24,7 @@ def cost(rows: int, columns: int, settings: Settings) -> runner.Cost:
     """Of a fit, roughly. Independent proposals add little to the pilots."""
     levels, seconds = settings.levels, columns * rows * PILOT_SECONDS
     plain = not settings.shrinks and settings.moves == "auto" and settings.outcome.corners is not None
-    if plain and all(metropolis.is_nearly_normal(rows, columns, tau) for tau in levels[[0, -1]]):
+    if plain and all(trial.is_nearly_normal(rows, columns, tau) for tau in levels[[0, -1]]):
         return runner.Cost(len(levels) * seconds, parts=len(levels))
     near = min(rows, (columns**0.5 + screen.SAFE_SDS) * (rows * columns) ** 0.5)
     seconds += columns * settings.sweeps * settings.chains * near * SWEEP_SECONDS
@@ -55,12 +55,14 @@ class Sampler:
         streams, normal = np.random.default_rng(settings.seed).spawn(len(plans)), all(p.is_normal for p in plans)
         factors_of = sparse.remembered()
 
-        def alone(index: int) -> Direct | metropolis.Metropolis | None:
+        def alone(index: int) -> Direct | Metropolis | None:
+            plan, rng = plans[index], streams[index]
             if normal:
-                return Direct(plans[index], settings.chains, streams[index])
-            if settings.moves != "auto" or not metropolis.suits(plan := plans[index]):
+                return Direct(plan, settings.chains, rng)
+            if settings.moves != "auto" or not trial.is_worth_trying(plan):
                 return None
-            return metropolis.tried(plan, factors_of(plan.basis, plan.model.X), settings.chains, streams[index])
+            found = trial.best(plan, factors_of(plan.basis, plan.model.X), rng)
+            return None if found is None else Metropolis(found, plan.restore, settings.chains, rng)
 
         with on_device(plans[0].model.X):
             self._alone = {k: one for k, one in enumerate(self._each(alone, range(len(plans)))) if one is not None}

@@ -42,27 +42,27 @@ def can_weigh(model: Model) -> bool:
 class Proposals:
     """For a model without lanes."""
 
-    def __init__(self, model: Model, factors: Factors | None) -> None:
-        assert model.pilot is not None and isinstance(model.prior, Normal)
-        centre, _, root = model.pilot
+    def __init__(self, model: Model, centre: np.ndarray, root: np.ndarray, factors: Factors | None) -> None:
+        assert isinstance(model.prior, Normal)
+        self.centre, self.root, self.is_screened = centre, root, has_check_loss(model.outcome)
         mu = times(model.X, centre) + (0 if model.offset is None else model.offset)
         self._sigma = model.scale.typical(model.rows, model.weigh(model.outcome.loss(model.y, mu, model.tau)).sum())
         self._shape = model.scale.a + model.rows if isinstance(model.scale, InverseGamma) else None  # of σ's law
         self._prior_gradient = ((centre - model.prior.mean) / model.prior.sd**2) @ root
-        self._prior_root, self._freedom = (root.T / model.prior.sd).astype(np.float32), FREEDOM * len(root)
+        self._prior_root, self.freedom = (root.T / model.prior.sd).astype(np.float32), FREEDOM * len(root)
         variances = np.where(model.weigh(np.ones(len(mu))) > 0, row_variances(model.X, root), 0)
         count = min(EXPOSED_ROWS, len(root))
         self.exposed_rows = model.X[np.argpartition(variances, -count)[-count:]]
         self.rise: CheckLoss | CurvedLoss
-        if has_check_loss(model.outcome):
+        if self.is_screened:
             self.rise = CheckLoss(model, root, mu, variances, self._sigma, factors)
         else:
             self.rise = CurvedLoss(model, root, mu, self._sigma)
 
     def draw(self, rng: np.random.Generator, count: int) -> Points:
         """So many proposals."""
-        z = rng.standard_normal((count, len(self._prior_root)), np.float32)
-        z /= np.sqrt(rng.standard_gamma(self._freedom / 2, (count, 1), np.float32) / (self._freedom / 2))
+        z = rng.standard_normal((count, len(self.root)), np.float32)
+        z /= np.sqrt(rng.standard_gamma(self.freedom / 2, (count, 1), np.float32) / (self.freedom / 2))
         return self.weighed(z)
 
     def weighed(self, z: np.ndarray) -> Points:
@@ -70,7 +70,7 @@ class Proposals:
         exact, rise = z.astype(float), self.rise(z)
         log_likelihood = -rise if self._shape is None else -self._shape * np.log1p(rise / self._shape)
         log_prior = -(exact @ self._prior_gradient) - squared_lengths(z @ self._prior_root) / 2
-        log_proposal = -(self._freedom + z.shape[1]) / 2 * np.log1p(squared_lengths(exact) / self._freedom)
+        log_proposal = -(self.freedom + z.shape[1]) / 2 * np.log1p(squared_lengths(exact) / self.freedom)
         return Points(z, log_likelihood + log_prior - log_proposal, rise)
 
     def sigmas(self, rng: np.random.Generator, rise: np.ndarray) -> np.ndarray:

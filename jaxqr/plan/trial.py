@@ -1,0 +1,105 @@
+"""A trial of independent proposals, which shows how many a sweep needs to give a nearly independent draw."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from jaxqr.plan.algebra import transposed
+from jaxqr.plan.build import Plan
+from jaxqr.plan.proposals import Points, Proposals, can_weigh
+from jaxqr.plan.sparse import Factors
+
+SIZE = 1024  # proposals
+STEPS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24])  # that a sweep may take. More would cost as much as a trajectory
+MOST_CURVED_STEPS = 4  # the same for a loss that reads every row
+FEW_STEPS = 3  # with more, a second trial of better proposals repays itself
+MOST_CORRELATION_TIME = 1.4  # draws for each effective one
+# The variance of a log weight is about ROUGHNESS·p^1.5/√(nτ(1 - τ)): the loss's Hermite terms beyond the quadratic.
+ROUGHNESS, MOST_VARIANCE = 0.047, 2.0  # beyond which no trial is needed
+# A fit's proposals seldom go farther into any one tail than this share of them do, so a trial would not notice that it
+# is heavy. With at most this weight for each step, there and in the trial, the mass beyond is about a thousandth.
+TAIL, TAIL_WEIGHT = 1e-5, 3.0
+TAIL_COPIES = 4  # probes of each tail
+WIDENED, MOST_WIDENING = 12, 0.6  # tails in a second trial, and the share of its precision that each may lose
+NEVER = 1e-9  # stands for a chance of zero under a logarithm
+
+
+def is_nearly_normal(rows: float, columns: int, tau: float) -> bool:
+    """Whether a posterior of this size may be."""
+    return bool(ROUGHNESS * columns**1.5 < MOST_VARIANCE * (rows * tau * (1 - tau)) ** 0.5)
+
+
+def is_worth_trying(plan: Plan) -> bool:
+    """Whether a trial is possible, and may succeed."""
+    model = plan.model
+    return can_weigh(model) and is_nearly_normal(model.rows, model.X.shape[1], model.tau)
+
+
+class Trial:
+    """Of proposals around a centre, with a root of their covariance. `steps` is infinite if they would not serve."""
+
+    def __init__(
+        self, plan: Plan, centre: np.ndarray, root: np.ndarray, factors: Factors | None, rng: np.random.Generator
+    ) -> None:
+        self.proposals = Proposals(plan.model, centre, root, factors)
+        self._points = self.proposals.draw(rng, SIZE)
+        weights = np.exp(self._points.log_weight - self._points.log_weight.max())
+        self._chances = weights / weights.sum()
+
+        # The tails of each coefficient, of the mean row and of rows of high leverage
+        mean_row = transposed(plan.model.X, np.ones(len(plan.model.X)))
+        directions = np.vstack([plan.restore.matrix, mean_row, self.proposals.exposed_rows]) @ root
+        directions = directions[directions.any(1)]
+        self._directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+        self._tails = _tail_gains(self.proposals, self._directions, rng)
+
+        heaviest = max(self._tails.max(), np.log(SIZE * self._chances.max()))
+        enough = (_correlation_times(weights) <= MOST_CORRELATION_TIME) & (heaviest <= np.log(TAIL_WEIGHT * STEPS))
+        enough &= (STEPS <= MOST_CURVED_STEPS) | self.proposals.is_screened
+        self.is_finite = np.isfinite(self._tails.sum() + self._points.log_weight.sum())
+        self.steps = np.where(enough & self.is_finite, STEPS, np.inf).min()
+
+    def starts(self, rng: np.random.Generator, count: int) -> Points:
+        """Points chosen by weight, which are nearly draws from the posterior."""
+        chosen = rng.choice(SIZE, count, p=self._chances)
+        return Points(*(part[chosen] for part in self._points))
+
+    def improved(self) -> tuple[np.ndarray, np.ndarray]:
+        """A centre and a root with the points' weighted moments, as far as those are sure. Heavy tails are widened."""
+        z, columns = self._points.z.astype(float), self._points.z.shape[1]
+        mean, trust = self._chances @ z, 1 / (1 + columns**2 * (self._chances @ self._chances))
+        observed = (z - mean).T * self._chances @ (z - mean)
+        worst = np.argsort(-self._tails)[:WIDENED]
+        lost = ((self._tails[worst] - np.log(TAIL_WEIGHT * FEW_STEPS)) / -np.log(TAIL)).clip(0, MOST_WIDENING)
+        widened = np.eye(columns) + self._directions[worst].T * (lost / (1 - lost)) @ self._directions[worst]
+        centre, root = self.proposals.centre, self.proposals.root
+        return centre + trust * root @ mean, root @ np.linalg.cholesky(trust * observed + (1 - trust) * widened)
+
+
+def best(plan: Plan, factors: Factors | None, rng: np.random.Generator) -> Trial | None:
+    """The trial of the pilot, or of an improvement on it. It is None if neither would serve."""
+    assert plan.model.pilot is not None
+    centre, _, root = plan.model.pilot
+    with np.errstate(all="ignore"):  # a weight that overflows fails its trial
+        trials = [Trial(plan, centre, root, factors, rng)]
+        if trials[0].steps > FEW_STEPS and trials[0].is_finite:
+            trials.append(Trial(plan, *trials[0].improved(), factors, rng))
+    found = min(reversed(trials), key=lambda trial: trial.steps)
+    return found if np.isfinite(found.steps) else None
+
+
+def _correlation_times(weights: np.ndarray) -> np.ndarray:
+    """For each number of steps in a sweep. A heavy point is seldom left for a lighter one."""
+    weights = np.sort(weights).clip(np.finfo(float).tiny)
+    stays = (np.arange(1, len(weights) + 1) - weights.cumsum() / weights) / len(weights)
+    stays = np.exp(np.log(stays.clip(NEVER)) * STEPS[:, None])
+    return np.asarray((1 + stays) / (1 - stays) @ weights / weights.sum())
+
+
+def _tail_gains(proposals: Proposals, directions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each direction, what a usual point's log weight gains when it is moved into the heavier tail."""
+    usual, directions = rng.normal(size=(TAIL_COPIES, directions.shape[1])), directions[:, None]
+    beside = usual - (directions * usual).sum(-1, keepdims=True) * directions
+    far = stdtrit(proposals.freedom, TAIL) * directions
+    probes = np.concatenate([usual[None], beside + far, beside - far])
+    found = proposals.weighed(probes.reshape(-1, usual.shape[1]).astype(np.float32)).log_weight.reshape(-1, TAIL_COPIES)
+    return np.asarray((found[1:] - found[0]).mean(1).reshape(2, -1).max(0))

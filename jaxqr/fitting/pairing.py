@@ -26,9 +26,9 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     sampled = [plan.smooths.remainder(one) if plan.smooths else one for plan, one in zip(plans, sampled, strict=True)]
     dataset = sampled[0]
     levels, (_, matrix, inverse), size = settings.levels, dataset.basis.white, dataset.units.size
-    flat = {name: values.reshape(-1, *values.shape[2:]).swapaxes(0, 1).copy() for name, values in draws.items()}
-    means = {name: values.mean(1) for name, values in flat.items()}
-    white = (flat["beta"] - means["beta"][:, None]) @ inverse.T / size
+    flat = {name: np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, -1).copy() for name, values in draws.items()}
+    means = {name: values.mean(-1) for name, values in flat.items()}
+    white = inverse / size @ (flat["beta"] - means["beta"][..., None])
     found = [plan.calibrated for plan in plans if plan.calibrated]
     mu = np.array([one.fitted({name: means[name][t] for name in means}) for t, one in enumerate(sampled)])
     rows = coupled(dataset, levels, means, mu, found, not settings.shrinks)
@@ -38,16 +38,16 @@ def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: lis
     targets = rows.mixed(white, not settings.prior)
 
     for t in range(1, len(levels)):
-        beta = coupling.reordered(flat["beta"][t], targets[t] @ matrix.T, inverse / size)
+        beta = coupling.reordered(flat["beta"][t], matrix @ targets[t], inverse / size)
         if beta is None:  # try coordinates that are less collinear; a shrinkage prior's zeros must stay zeros
             _, out, into = dataset.basis.standard if settings.shrinks else dataset.basis.white
-            other = coupling.reordered(flat["beta"][t] @ into.T, targets[t] @ (into @ matrix).T, inverse @ out / size)
-            beta = flat["beta"][t] if other is None else other @ out.T
+            other = coupling.reordered(into @ flat["beta"][t], into @ matrix @ targets[t], inverse @ out / size)
+            beta = flat["beta"][t] if other is None else out @ other
         for name in (f"{term.name}_effect" for term in dataset.terms):
-            response = np.linalg.pinv(white[t]) @ flat[name][t]
-            flat[name][t] += (beta - flat["beta"][t]) @ inverse.T / size @ response
+            response = flat[name][t] @ np.linalg.pinv(white[t])
+            flat[name][t] += response @ inverse / size @ (beta - flat["beta"][t])
         flat["beta"][t] = beta
-    return {name: np.ascontiguousarray(flat[name].swapaxes(0, 1)).reshape(draws[name].shape) for name in draws}
+    return {name: np.ascontiguousarray(np.moveaxis(flat[name], -1, 0)).reshape(draws[name].shape) for name in draws}
 
 
 def coupled(

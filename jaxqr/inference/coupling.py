@@ -75,32 +75,37 @@ class Coupling(NamedTuple):
         return (axes * np.sqrt(values.clip(0))[:, None]) @ axes.mT @ self.directions
 
     def mixed(self, draws: np.ndarray, weak: bool) -> np.ndarray:
-        """Centred draws (levels, draws, columns), correlated across levels, with each level's covariance kept.
+        """Centred draws (levels, columns, draws), correlated across levels, with each level's covariance kept.
 
         Unless the prior is `weak`, what it adds is independent between levels.
         """
         axes, sds = _principal(draws)
         own = axes.mT @ self.directions
-        white = draws @ (axes / sds) @ own
+        white = (own.mT @ (axes / sds).mT @ draws).swapaxes(0, 1)
         from_data = 1.0 if weak else np.minimum(CHANCE * ((sds.mT * own) ** 2).sum(1).T / self.variance, 1)
-        for j, factor in enumerate(self.factors(from_data)):
-            white[..., j] = factor @ white[..., j]
-        return np.asarray(white @ own.mT @ (axes * sds).mT)
+        return np.asarray((axes * sds) @ own @ (self.factors(from_data) @ white).swapaxes(0, 1))
 
 
 def reordered(draws: np.ndarray, targets: np.ndarray, into_white: np.ndarray) -> np.ndarray | None:
-    """One level's own values of each coefficient, in the order of the targets'. Both are (draws, columns).
+    """One level's own values of each coefficient, in the order of the centred targets'. Both are (columns, draws).
 
     It is None if that would spoil the covariance, as it does among nearly collinear coefficients.
     """
-    result = np.empty(draws.shape[::-1])
-    np.put_along_axis(result, np.ascontiguousarray(targets.T).argsort(), np.sort(np.ascontiguousarray(draws.T)), 1)
-    before, after = ((values - draws.mean(0)) @ into_white.T for values in (draws, result.T))
-    axes, sds = _principal(before)
-    return result.T if ((after @ axes / sds) ** 2).mean(0).max() < CHANCE else None
+    result, mean = np.empty(draws.shape), draws.mean(1, keepdims=True)
+    for row, order, values in zip(result, _order(targets), np.sort(draws), strict=True):
+        row[order] = values
+    axes, sds = _principal(into_white @ (draws - mean))
+    return result if (((axes / sds).T @ into_white @ (result - mean)) ** 2).mean(1).max() < CHANCE else None
+
+
+def _order(values: np.ndarray) -> np.ndarray:
+    """As `argsort`, in a third of the time: each value carries its place in its last bits, through a plain sort."""
+    last_bits = 2 ** values.shape[-1].bit_length() - 1
+    marked = values.view(np.int64) & ~last_bits | np.arange(values.shape[-1])
+    return np.sort(marked.view(float)).view(np.int64) & last_bits
 
 
 def _principal(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The axes of the draws' covariance, and a row of their sds."""
-    values, axes = np.linalg.eigh(centred.mT @ centred / centred.shape[-2])
+    values, axes = np.linalg.eigh(centred @ centred.mT / centred.shape[-1])
     return axes, np.sqrt(np.maximum(values, TINY * values[..., -1:]) + np.finfo(float).tiny)[..., None, :]

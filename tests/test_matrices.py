@@ -1,4 +1,4 @@
-"""Designs have formulaic's columns and names, with or without the short cuts for plain numeric columns."""
+"""Designs have formulaic's columns and names, with or without the short cuts for plain numbers and categories."""
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,12 @@ DATA = pd.DataFrame(np.random.default_rng(0).integers(9, size=(12, len(NAMES))),
     ("terms", "plain"),
     [(terms, True) for terms in ("x + b", "b + x - 1", "1", "x + 1 + x", "`a b` + größe", "log", "0 + Intercept")]
     + [(terms, True) for terms in ("x*b", "`a:b`", "x + I(b)", "{x + 1}", "(x + b + log)**2", "exp(`a b`/9)", "x - 0")]
-    + [(terms, False) for terms in ("2:x", "g*x", "0 + g:h", "g/x", "x %in% g", "(g + h + x)^3 - g:h", "-1 + g + h")]
+    + [(terms, True) for terms in ("g", "x + h + g + x:b", "C(h) + x", "C(b) + I(g)", "C(x > 3)", "C(x / 2)")]
+    + [("(g + h + x)^3 - g:h", True)]
+    + [(terms, True) for terms in ("g*x", "x + x:h", "(g + x):(g + x)", "(h + x + C(b) + g)^3", "0 + x + h:x")]
+    + [(terms, False) for terms in ("2:x", "0 + g:h", "g/x", "x %in% g", "(g + h + x)^3 - g:x", "-1 + g + h")]
     + [(terms, False) for terms in ("C(g, Treatment('v'))", "C(h, contr.sum):x", "bs(x, df=4):g", "poly(x, 2) + I(g)")]
-    + [(terms, False) for terms in ("C(g, levels=['v', 'u'])", "0 + cr(x, df=3)", "(g + x):(g + x)", "C(x > 3)")],
+    + [(terms, False) for terms in ("C(g, levels=['v', 'u'])", "0 + cr(x, df=3)", "g + g:h")],
 )
 def test_designs_match_formulaics(terms, plain):
     data = DATA.astype(float).assign(g=list("uv" * 6), h=list("pqr" * 4))

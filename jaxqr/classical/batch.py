@@ -27,14 +27,14 @@ def proved(beta: np.ndarray, optimal: np.ndarray | bool) -> np.ndarray:
 def exact(X: np.ndarray, *problem: np.ndarray | None) -> np.ndarray:
     """β in each lane, for the arguments of `quantile.solve`."""
     size = len(X), X.shape[1], lane_count((X, problem))
-    if suits_numpy(*size):
+    if suits_numpy(size[-1]):
         return proved(*quantile.solve_in_numpy(X, *problem))
     large = staged.worthwhile(*size)
     run: Callable[..., Any] = staged.solve if large else functools.partial(runner.call, solve)
     return proved(*run(X, *problem))
 
 
-def suits_numpy(rows: int, columns: int, lanes: int) -> bool:
+def suits_numpy(lanes: int) -> bool:
     """Whether NumPy solves the problems, and nothing is compiled."""
     return lanes <= NUMPY_LANES and runner.on_cpu()
 
@@ -49,7 +49,7 @@ def best_penalties(X: np.ndarray, y: np.ndarray, tau: np.ndarray, *settings: np.
 
 def on_shared_rows(X: np.ndarray, y: np.ndarray, tau: np.ndarray, weights: np.ndarray, *penalty_and_start: Any) -> Any:
     """β in each lane, for an X without a lane axis. Nearby numbers of rows share one compiled program."""
-    if not suits_numpy(len(X), X.shape[1], lane_count((y, tau, weights, penalty_and_start))):
+    if not suits_numpy(lane_count((y, tau, weights, penalty_and_start))):
         X, y, weights = runner.padded((X, y, weights))
     return exact(X[..., None], y, tau, weights, *penalty_and_start)
 

@@ -48,7 +48,7 @@ class Design:
     @property
     def frame(self) -> pd.DataFrame:
         """The columns that the fit reads."""
-        return frames.framed(self.rows)
+        return self.rows.frame if isinstance(self.rows, frames.Unframed) else self.rows
 
     @property
     def formula(self) -> str:
@@ -89,9 +89,7 @@ class Design:
     @functools.cached_property
     def weights(self) -> np.ndarray | None:
         """The weights as given."""
-        if (name := self.roles.get("weights")) is None:
-            return None
-        return self.rows.arrays[name] if isinstance(self.rows, frames.Floats) else self.rows[name].to_numpy(float)
+        return self.rows[self.roles["weights"]].to_numpy(float) if "weights" in self.roles else None
 
     @functools.cached_property
     def relative_weights(self) -> np.ndarray | None:
@@ -156,7 +154,8 @@ class Design:
             frames.require(name, table.names)
         if spec.unproven:
             self._refuse_changed_functions(spec, fitted)
-        if self._all_floats and (floats := table.floats(used)) is not None:
+        numbers = table.numbers(used) if self._all_floats else {}
+        if len(numbers) == len(used) and (floats := frames.as_floats(numbers)) is not None:
             return matrices.again(spec, floats.frame)
         frame = table.select(used or table.names[:1])
         complete = expressions.complete(frame, used)
@@ -210,7 +209,7 @@ def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: st
             row_names = row_names[frame.index]
         frame.index = pd.RangeIndex(len(frame))
     else:
-        row_names = pd.RangeIndex(len(rows)) if table.index is None else table.index
+        row_names = rows.index if table.index is None else table.index
 
     design = assemble(parsed, nodes, rows, named, derived.fields, row_names)
     design.smooths = smoothed.terms(parsed.smooths, design.smooth_inputs, binder.constant)
@@ -254,7 +253,8 @@ def _check_terms(design: Design) -> None:
     if len(set(design.terms)) < len(design.terms):
         name = Counter(design.terms).most_common(1)[0][0]
         raise ValueError(f"two coefficients would both be named {name!r}: rename the column")
-    if design.spec.coding and (lost := [term for term, columns in design.spec.term_indices.items() if not columns]):
+    coded = design.spec.coding or design.spec.dummies
+    if coded and (lost := [term for term, columns in design.spec.term_indices.items() if not columns]):
         checks.warn(f"{checks.listed(lost)} gets no coefficient, since a column has only one category")
 
 
@@ -269,32 +269,47 @@ def _column_name(name: object, table: frames.Table, role: str) -> str:
     return str(name)
 
 
-def _ready(table: frames.Table, used: dict[str, Use], named: dict[str, str]) -> frames.Floats | None:
-    """The columns, if they are all numbers and every row is usable."""
-    if any(map(_holds_labels, named)) or any(use.label for use in used.values()):
+def _ready(table: frames.Table, used: dict[str, Use], named: dict[str, str]) -> frames.Unframed | None:
+    """The columns, if every row is usable. Plain numbers need none of the checks that the others get."""
+    labels = {name for role, name in named.items() if _holds_labels(role)}
+    rows = frames.as_floats(table.numbers(name for name, use in used.items() if not use.label and name not in labels))
+    if rows is None or len(rows) < 2:
         return None
-    if (floats := table.floats(used)) is None or len(floats) < 2:
+    if "weights" in named and not (named["weights"] in rows.floats and rows.floats[named["weights"]].min() > 0):
         return None
-    return floats if "weights" not in named or floats.arrays[named["weights"]].min() > 0 else None
+    if others := {name: table.series(name) for name in used if name not in rows.floats}:
+        if any(len(column) != len(rows) or column.hasnans for column in others.values()):
+            return None
+        rows.join(_clean_columns(_undisguised(others, used, named), used, named), used)
+    return rows
 
 
 def _cleaned(frame: pd.DataFrame, used: dict[str, Use], named: dict[str, str]) -> pd.DataFrame:
     """The usable rows, as numbers and categories, indexed by their positions."""
-    for name, use in used.items():  # before rows are dropped, since one may hold the text that spoils a column
-        if not (use.label or use.free or name == named.get("weights")):
-            frames.refuse_disguised(frame[name])
+    _undisguised(frame, used, named)  # before rows are dropped, since one may hold the text that spoils a column
     frame = _usable_rows(frame, used, named.get("weights"))
-    frame = pd.DataFrame({name: frames.clean(frame[name], use.label) for name, use in used.items()}, copy=False)
+    return pd.DataFrame(_clean_columns(frame, used, named), copy=False)
+
+
+def _undisguised(columns: Mapping[str, pd.Series], used: dict[str, Use], named: dict[str, str]) -> dict[str, pd.Series]:
+    exempt = {name for name, use in used.items() if use.label or use.free} | {named.get("weights")}
+    return {name: column if name in exempt else frames.refuse_disguised(column) for name, column in columns.items()}
+
+
+def _clean_columns(
+    columns: Mapping[str, pd.Series], used: dict[str, Use], named: dict[str, str]
+) -> dict[str, pd.Series]:
+    columns = {name: frames.clean(column, used[name].label) for name, column in columns.items()}
     labels = {name for role, name in named.items() if _holds_labels(role)}
-    for name, use in used.items():
-        frames.check(frame[name])
-        if use.label or name in labels:
-            frames.refuse_rounded_labels(frame[name])
+    for name, column in columns.items():
+        frames.check(column)
+        if used[name].label or name in labels:
+            frames.refuse_rounded_labels(column)
     for role in filter(_holds_labels, named):
-        if frame[named[role]].nunique() < 2:
+        if columns[named[role]].nunique() < 2:
             what = "group" if role.startswith(LABELS_IN) else role
             raise ValueError(f"{what} column {named[role]!r} must hold at least two different values")
-    return frame
+    return columns
 
 
 def _usable_rows(frame: pd.DataFrame, used: dict[str, Use], weights: str | None) -> pd.DataFrame:

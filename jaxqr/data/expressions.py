@@ -73,7 +73,7 @@ class Use(NamedTuple):
     free: bool = False  # by a function that may make sense of any text
 
 
-def train(node: Node, frame: pd.DataFrame) -> tuple[Operand, Node]:
+def train(node: Node, frame: frames.Rows) -> tuple[Operand, Node]:
     """The value on the fitted rows, and the node for others: statistics become constants, transforms keep state."""
     if not isinstance(node, Call):
         return evaluate(node, frame), node
@@ -86,7 +86,7 @@ def train(node: Node, frame: pd.DataFrame) -> tuple[Operand, Node]:
     return value, node
 
 
-def evaluate(node: Node, frame: pd.DataFrame) -> Operand:
+def evaluate(node: Node, frame: frames.Rows) -> Operand:
     """The value of a trained node."""
     if isinstance(node, Column):
         return frame[node.text] if node.as_stored else frames.plain(frame[node.text])
@@ -147,7 +147,7 @@ def _is_statistic(value: object, rows: int) -> bool:
     return data and not has_rows(value, rows)
 
 
-def _as_column(value: Operand, frame: pd.DataFrame) -> Operand:
+def _as_column(value: Operand, frame: frames.Rows) -> Operand:
     """A column as a Series, so that every step has the same methods."""
     if isinstance(value, pd.Series) or hasattr(value, "__formulaic_metadata__") or not has_rows(value, len(frame)):
         return value

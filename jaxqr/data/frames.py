@@ -2,6 +2,9 @@
 
 import difflib
 import functools
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -19,33 +22,43 @@ _DATE = r"\s*\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T].*)?"
 _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"
 
 
-class Floats:
-    """Columns of numbers as arrays. pandas takes as long to frame them as a small fit takes to solve, so that waits."""
+class Unframed:
+    """Clean columns. pandas takes as long to frame them as a small fit takes to solve, so that waits until needed."""
 
     def __init__(self, names: list[str], block: np.ndarray) -> None:
         self._names, self._block = names, block
+        self.floats = {name: block[j] for j, name in enumerate(names)}
+        self._others: Mapping[str, pd.Series] = {}
+
+    def join(self, others: Mapping[str, pd.Series], order: Iterable[str]) -> None:
+        """Take in columns that are not plain numbers."""
+        self._others, self._names = others, list(order)
 
     def __len__(self) -> int:
         return self._block.shape[1]
 
+    def __getitem__(self, name: str) -> pd.Series:
+        if name in self._others:
+            return self._others[name].copy(deep=False)
+        return pd.Series(self.floats[name], self.index, name=name)
+
     @property
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The columns by name."""
-        return {name: self._block[j] for j, name in enumerate(self._names)}
+    def index(self) -> pd.Index:
+        """The rows' numbers."""
+        return pd.RangeIndex(len(self))
 
     @functools.cached_property
     @one_at_a_time
     def frame(self) -> pd.DataFrame:
         """The same columns."""
+        if self._others:
+            return pd.DataFrame(
+                {name: self._others.get(name, self.floats.get(name)) for name in self._names}, copy=False
+            )
         return pd.DataFrame(self._block.T, columns=self._names, copy=False)
 
 
-type Rows = pd.DataFrame | Floats
-
-
-def framed(rows: Rows) -> pd.DataFrame:
-    """The rows as a frame."""
-    return rows.frame if isinstance(rows, Floats) else rows
+type Rows = pd.DataFrame | Unframed
 
 
 class Table:
@@ -61,19 +74,16 @@ class Table:
         self.index = data.index if isinstance(data, pd.DataFrame) else None
         self._data, self._keys = data, dict(zip(self.names, keys, strict=True))
 
-    def floats(self, wanted: Iterable[str]) -> Floats | None:
-        """A copy of the wanted columns, if all are NumPy numbers of one length that need no cleaning."""
+    def numbers(self, wanted: Iterable[str]) -> dict[str, Operand]:
+        """Those of the wanted columns that hold NumPy numbers."""
         names = list(wanted)
-        columns = self._arrays(names)
-        for values in columns:
-            dtype = getattr(values, "dtype", None)
-            if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu" or values.ndim != 1 or np.ma.isMA(values):
-                return None
-        if len(set(map(len, columns))) != 1:
-            return None
-        block = np.array(list(map(np.asarray, columns)), float)
-        ordinary = block.size and block.min() > -EXACT and block.max() < EXACT  # false for NaN too
-        return Floats(names, block) if ordinary else None
+        return {name: values for name, values in zip(names, self._arrays(names), strict=True) if _is_numbers(values)}
+
+    def series(self, name: str) -> pd.Series:
+        """One column."""
+        column = as_series(self._values(name), name)
+        column.name = name
+        return column
 
     def select(self, wanted: Iterable[str]) -> pd.DataFrame:
         """The wanted columns."""
@@ -95,6 +105,20 @@ class Table:
         if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"the data have more than one column named {name!r}")
         return self._data[self._keys[name]]
+
+
+def as_floats(numbers: Mapping[str, Operand]) -> Unframed | None:
+    """A copy of a table's `numbers`, if they are of one length and need no cleaning."""
+    if len(set(map(len, numbers.values()))) != 1:
+        return None
+    block = np.array(list(map(np.asarray, numbers.values())), float)
+    ordinary = block.size and block.min() > -EXACT and block.max() < EXACT  # false for NaN too
+    return Unframed(list(numbers), block) if ordinary else None
+
+
+def _is_numbers(values: Operand) -> bool:
+    dtype = getattr(values, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiu" and values.ndim == 1 and not np.ma.isMA(values)
 
 
 def _column_keys(data: Data) -> list[Hashable]:
@@ -126,7 +150,7 @@ def as_series(values: Operand, name: str) -> pd.Series:
     if type(values).__module__.startswith("pyarrow"):
         values = values.to_pandas(integer_object_nulls=True)
     if isinstance(values, pd.Series | pd.api.extensions.ExtensionArray):
-        return pd.Series(values).reset_index(drop=True)
+        return (values if isinstance(values, pd.Series) else pd.Series(values)).reset_index(drop=True)
     if np.ndim(array := values if np.ma.isMaskedArray(values) else np.asarray(values)) > 1:
         raise ValueError(f"column {name!r} must have one dimension, not shape {array.shape}")
     column = pd.Series(values if isinstance(values, list) else np.atleast_1d(array))
@@ -161,8 +185,8 @@ def clean(column: pd.Series, label: bool) -> pd.Series:
 
 def check(column: pd.Series) -> None:
     """Refuse or doubt what a clean column holds."""
-    if column.dtype == "category" and column.cat.categories.inferred_type == "string":
-        _doubt_spellings(column.name, column.cat.categories)
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.categories.inferred_type == "string":
+        _doubt_spellings(column.name, column.dtype.categories.tolist())
     if column.dtype == float and np.isinf(column.to_numpy()).any():
         raise ValueError(f"column {column.name!r} holds infinite values")
 
@@ -187,10 +211,11 @@ def as_categories(column: pd.Series) -> pd.Series:
     """Categories that are all in use, and are numbers or strings."""
     if pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
         column = column.map(str, na_action="ignore")
-    column = column.astype("category")
-    if not np.isin(np.arange(len(column.cat.categories)), column.cat.codes).all():  # removing them sorts every row
-        column = column.cat.remove_unused_categories()
-    simple = column.cat.categories.inferred_type in ("string", "integer", "floating", "boolean")
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype("category")
+    elif not np.bincount(column.array.codes.astype(int) + 1, minlength=len(column.dtype.categories) + 1)[1:].all():
+        column = column.cat.remove_unused_categories()  # this sorts every row
+    simple = column.dtype.categories.inferred_type in ("string", "integer", "floating", "boolean")
     return column if simple else column.cat.rename_categories(str)
 
 
@@ -206,14 +231,14 @@ def as_weights(column: pd.Series) -> np.ndarray:
 def positions(column: pd.Series, levels: pd.Index) -> np.ndarray:
     """Where each row's category is among the levels: -1 if it is not, or is missing."""
     place = {level: number for number, level in enumerate(levels.tolist())}
-    values = column.cat.categories.tolist()  # numbers are levels as text if others in their column had to be
+    values = column.dtype.categories.tolist()  # numbers are levels as text if others in their column had to be
     found = np.array([*(place.get(value, place.get(str(value), -1)) for value in values), -1])
     if (found[:-1] < 0).any() and (levels.dtype.kind in "iuf" or column.cat.categories.dtype.kind in "iuf"):
         # One side was read as numbers, which lose their leading zeros: 51 is then the only 051.
         numbers = pd.Series(map(_whole, levels.tolist()), dtype=object).dropna().drop_duplicates(keep=False)
         place = dict(zip(numbers, numbers.index, strict=True))
         found[:-1] = [k if k >= 0 else place.get(_whole(value), -1) for k, value in zip(found, values, strict=False)]
-    return np.asarray(found[column.cat.codes])
+    return np.asarray(found[column.array.codes])
 
 
 def _whole(label: object) -> object:
@@ -223,11 +248,11 @@ def _whole(label: object) -> object:
 
 def with_levels(column: pd.Series, levels: pd.Index, subject: str, gaps: bool = False) -> pd.Series:
     """Categories coded by the given levels, which must cover them. Values may be missing only with `gaps`."""
-    codes = positions(column, levels)
-    if len(unseen := column[(codes < 0) & column.notna()]):
-        raise ValueError(f"{subject} holds {unseen.tolist()[0]!r}, a category that the fit has not seen")
-    if column.hasnans and not gaps:
-        raise ValueError(f"{subject} gives no category for {column.isna().sum()} rows")
+    if (codes := positions(column, levels)).min(initial=0) < 0:
+        if len(unseen := column[(codes < 0) & column.notna()]):
+            raise ValueError(f"{subject} holds {unseen.tolist()[0]!r}, a category that the fit has not seen")
+        if not gaps:
+            raise ValueError(f"{subject} gives no category for {column.isna().sum()} rows")
     return pd.Series(pd.Categorical.from_codes(codes, levels), column.index, name=column.name)
 
 
@@ -251,15 +276,17 @@ def like(column: pd.Series, model: pd.Series, label: bool, free: bool) -> pd.Ser
     return cleaned.astype(bool) if model.dtype == bool and cleaned.isin((0, 1)).all() else cleaned
 
 
-def refuse_disguised(column: pd.Series) -> None:
-    """Refuse text that is really dates, numbers or an identifier."""
-    if pd.api.types.infer_dtype(column) not in ("string", "bytes", "mixed", "mixed-integer") or column.isna().all():
-        return
-    name, values, rows = column.name, as_categories(column.dropna()).cat.categories.astype(str), column.count()
-    if values.str.fullmatch(_DATE).mean() > 0.5:
+def refuse_disguised(column: pd.Series) -> pd.Series:
+    """Refuse text that is really dates, numbers or an identifier. Returns the column, with any text as categories."""
+    if pd.api.types.infer_dtype(column) not in ("string", "bytes", "mixed", "mixed-integer"):
+        return column
+    column = as_categories(column)
+    coded, name = column.array, column.name
+    values, rows = coded.categories.astype(str), np.count_nonzero(coded.codes >= 0)
+    texts = values.tolist()
+    if _mostly(_DATE, texts):
         raise ValueError(_dates(name))
-    numeric = values.str.fullmatch(_NUMBER)
-    if numeric.mean() > 0.5:
+    if _mostly(_NUMBER, texts):
         odd = values[pd.isna(pd.to_numeric(values, errors="coerce"))]
         raise ValueError(
             f"column {name!r} holds numbers stored as text, such as {(odd if len(odd) else values)[0]!r}: "
@@ -270,6 +297,11 @@ def refuse_disguised(column: pd.Series) -> None:
             f"column {name!r} holds {len(values)} different texts, such as {values[0]!r}: "
             f"leave it out, or write C({name}) if each needs a coefficient"
         )
+    return column
+
+
+def _mostly(pattern: str, texts: list[str]) -> bool:
+    return 2 * sum(map(bool, map(re.compile(pattern).fullmatch, texts))) > len(texts)
 
 
 def _too_long(column: pd.Series) -> bool:
@@ -277,9 +309,10 @@ def _too_long(column: pd.Series) -> bool:
     return bool((np.abs(column.to_numpy(float, na_value=np.nan)) >= EXACT).any())
 
 
-def _doubt_spellings(name: Hashable, values: pd.Index) -> None:
-    bare = values.str.normalize("NFKC").str.casefold().str.strip(" .")
-    if len(twins := values[bare.duplicated(keep=False) & (bare.str.len() > 2)]):  # Aa and AA may be genotypes
+def _doubt_spellings(name: Hashable, values: list[str]) -> None:
+    bare = [unicodedata.normalize("NFKC", value).casefold().strip(" .") for value in values]
+    alike = {text for text, count in Counter(bare).items() if count > 1 and len(text) > 2}  # Aa and AA may be genotypes
+    if twins := [value for value, text in zip(values, bare, strict=True) if text in alike]:
         warn(f"column {name!r} holds {listed(map(repr, twins), 4)}, which look alike but count as different categories")
 
 

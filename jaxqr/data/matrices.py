@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ import pandas as pd
 from formulaic.parser import types
 
 from jaxqr import checks
-from jaxqr.data import derived, expressions, frames
+from jaxqr.data import derived, expressions, frames, transforms
 from jaxqr.data.expressions import Call, Column, Node, Use
 from jaxqr.data.kinds import Operand
 from jaxqr.data.terms import INTERCEPT, Factor, Term
@@ -28,8 +29,9 @@ class Spec:
     nodes: dict[Factor, Node]
     levels: dict[Factor, pd.Index]  # of the factors that hold text
     numeric: set[Factor]  # the factors that are one column of numbers
-    coding: formulaic.ModelSpec | None = None  # None if all are: formulaic would cost most of a small `predict`
+    coding: formulaic.ModelSpec | None = None  # None if all are, or are `dummies`: formulaic takes milliseconds
     column_names: list[str] = dataclasses.field(default_factory=list)
+    dummies: dict[Factor, list] = dataclasses.field(default_factory=dict)  # plain categories' levels, but for the first
 
     @functools.cached_property
     def uses(self) -> dict[str, Use]:
@@ -45,7 +47,11 @@ class Spec:
     @property
     def term_indices(self) -> dict[str, list[int]]:
         """Each term's columns."""
-        columns = self.coding.term_indices.values() if self.coding else ([j] for j in range(len(self.terms)))
+        if self.coding:
+            columns = list(self.coding.term_indices.values())
+        else:
+            widths = (len(_column_names(term, self)) if self.dummies else 1 for term in self.terms)
+            columns = [range(*ends) for ends in itertools.pairwise(itertools.accumulate(widths, initial=0))]
         return {_name(term): list(positions) for term, positions in zip(self.terms, columns, strict=True)}
 
 
@@ -54,28 +60,34 @@ def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: frames.Row
     spec, values = Spec(terms, {}, {}, set()), {}
     if not terms:
         return np.empty((len(frame), 0)), spec
-    arrays = frame.arrays if isinstance(frame, frames.Floats) else {}
+    arrays = frame.floats if isinstance(frame, frames.Unframed) else {}
     for factor in dict.fromkeys(factor for term in terms for factor in term if factor.kind != "number"):
         if isinstance(node := nodes[factor], Column) and node.text in arrays:
             values[factor], spec.nodes[factor] = arrays[node.text], node
             spec.numeric.add(factor)
             continue
-        value, spec.nodes[factor] = expressions.train(node, frames.framed(frame))
+        value, spec.nodes[factor] = expressions.train(node, frame)
         if isinstance(value, pd.Series) and value.dtype == np.float64 and len(value) == len(frame):
             values[factor] = value.to_numpy()
             spec.numeric.add(factor)
             continue
-        if _holds_text(value):
-            spec.levels[factor] = frames.as_categories(pd.Series(value)).cat.categories
+        if _holds_text(value) and expressions.has_rows(value, len(frame)):
+            coded = frames.as_categories(value if isinstance(value, pd.Series) else pd.Series(value))
+            spec.levels[factor] = coded.dtype.categories
+            if isinstance(node, Column) and not coded.dtype.ordered and not coded.hasnans:
+                values[factor] = coded
+                continue
         values[factor] = _checked(factor, value, spec, len(frame))
         if type(values[factor]) is np.ndarray and values[factor].ndim == 1:
             spec.numeric.add(factor)
-    plain = len(spec.numeric) == len(values) and all(t == INTERCEPT or spec.numeric.issuperset(t) for t in terms)
-    if not plain or len(terms) > len(values) + 1:
+    coded_terms = [term for term in terms if term != INTERCEPT and not spec.numeric.issuperset(term)]
+    if coded_terms or len(terms) > len(values) + 1:
         columns = sum(math.prod(_width(values.get(factor)) for factor in term) for term in terms)
         checks.memory(5 * len(frame) * columns, f"a design of {len(frame):,} rows and about {columns:,} columns")
-    if plain:
-        spec.column_names = ["Intercept" if term == INTERCEPT else _name(term) for term in terms]
+    if all(_takes_dummies(term, spec) for term in coded_terms):
+        categories = {factor for term in coded_terms for factor in term} - spec.numeric
+        spec.dummies = {factor: values[factor].dtype.categories.tolist()[1:] for factor in categories}
+        spec.column_names = [name for term in terms for name in _column_names(term, spec)]
         return _products(spec, values, len(frame)), spec
 
     marks = {factor: f"{_MARK}{number}{_MARK}" for number, factor in enumerate(values)}
@@ -116,6 +128,27 @@ def _name(term: Term) -> str:
     return ":".join(factor.name for factor in term)
 
 
+def _column_names(term: Term, spec: Spec) -> list[str]:
+    """Without formulaic, but as it has them: the first factor's levels change fastest."""
+    if not spec.dummies or spec.dummies.keys().isdisjoint(term):
+        return ["Intercept" if term == INTERCEPT else _name(term)]
+    parts = (
+        [f"{f.name}[T.{level}]" for level in spec.dummies[f]] if f in spec.dummies else [f.name] for f in term[::-1]
+    )
+    return [":".join(names[::-1]) for names in itertools.product(*parts)]
+
+
+def _takes_dummies(term: Term, spec: Spec) -> bool:
+    """Whether each factor but the numbers is text or a bare C(x), whose first level an earlier term stands for."""
+    earlier = [set(other) for other in spec.terms[: spec.terms.index(term)]]
+    for factor in set(term) - spec.numeric:
+        node = spec.nodes.get(factor)
+        bare = isinstance(node, Call) and node.function in transforms.LABELLING.values() and len(node.arguments) == 1
+        if not (bare or factor in spec.levels) or (set(term) - {factor} or set(INTERCEPT)) not in earlier:
+            return False
+    return True
+
+
 def _holds_text(value: Operand) -> bool:
     if hasattr(value, "__formulaic_metadata__") or not isinstance(value, pd.Series | list):
         return False
@@ -140,15 +173,32 @@ def _width(value: Operand) -> int:
     return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
 
 
-def _products(spec: Spec, values: dict[Factor, np.ndarray], rows: int) -> np.ndarray:
-    matrix = np.empty((len(spec.terms), rows))
-    for j, (factor, *others) in enumerate(spec.terms):
-        matrix[j] = values.get(factor, 1)  # only the intercept has no value
-        for other in others:
+def _products(spec: Spec, values: dict[Factor, Operand], rows: int) -> np.ndarray:
+    matrix, j = np.empty((len(spec.column_names), rows)), 0
+    for term in spec.terms:
+        if spec.dummies and not spec.dummies.keys().isdisjoint(term):
+            block = _with_dummies(term, spec, values)
+            matrix[j : j + len(block)], j = block, j + len(block)
+            continue
+        matrix[j] = values.get(term[0], 1)  # only the intercept has no value
+        for other in term[1:]:
             with np.errstate(all="ignore"):
                 matrix[j] *= values[other]
+        j += 1
     computed = any(len(term) > 1 for term in spec.terms) or any(isinstance(n, Call) for n in spec.nodes.values())
     return _finite(matrix.T, spec) if computed else matrix.T  # the frame's own columns are finite
+
+
+def _with_dummies(term: Term, spec: Spec, values: dict[Factor, Operand]) -> np.ndarray:
+    """The term's columns, as rows."""
+
+    def coded(factor: Factor) -> np.ndarray:
+        if factor in spec.dummies:
+            return np.asarray(values[factor].array.codes == np.arange(1, len(spec.dummies[factor]) + 1)[:, None])
+        return np.asarray(values[factor][None])
+
+    with np.errstate(all="ignore"):
+        return functools.reduce(lambda a, b: (a * b[:, None]).reshape(-1, a.shape[1]), map(coded, term))
 
 
 def _coded(coding: formulaic.ModelSpec, values: dict[Factor, Operand], rows: int) -> formulaic.ModelMatrix:

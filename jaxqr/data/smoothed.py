@@ -32,8 +32,7 @@ def inputs(smooths: Sequence[special.Smooth], nodes: Mapping[Factor, Node], fram
     found = {}
     for factor in dict.fromkeys(factor for smooth in smooths for factor in smooth.factors):
         values, spec = matrices.first([(factor,)], nodes, frame)
-        node, rows = spec.nodes[factor], frames.framed(frame)
-        truths = factor in spec.numeric and np.asarray(expressions.evaluate(node, rows)).dtype == bool
+        truths = factor in spec.numeric and np.asarray(expressions.evaluate(spec.nodes[factor], frame)).dtype == bool
         found[factor] = Input(values, spec, truths)
     for smooth in smooths:
         for factor in smooth.variables:

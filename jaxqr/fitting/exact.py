@@ -53,8 +53,7 @@ def _at_levels(
     design: Design, levels: np.ndarray, penalties: np.ndarray | None, median: float, on_bar: bool
 ) -> np.ndarray:
     """β for the responses as they are. Plain fits are solved one by one in NumPy, and compile nothing."""
-    rows, columns = design.X.shape
-    if penalties is not None or not (batch.suits_numpy(rows, columns, 1) or single.is_tall(rows, columns)):
+    if penalties is not None or not (batch.suits_numpy(1) or single.is_tall(*design.X.shape)):
         return in_lanes(design, levels, penalties)
     (X, matrix, _), centre = design.basis.white, median if design.basis.intercept else 0.0
     y, weights = design.y - centre, np.ones(len(X)) if design.weights is None else design.weights

@@ -70,6 +70,15 @@ def test_tall_data_reach_the_plain_optimum(kind):
 
 
 @pytest.mark.filterwarnings("ignore:y has heavy ties", "ignore:too few rows")
+@pytest.mark.parametrize("digits", [0, 9])
+def test_many_levels_reach_the_objectives_of_highs(digits):
+    data, levels = line(120).round(digits).assign(w=np.arange(120) % 3 + 1.0), np.arange(1, 60) / 60
+    fit = jaxqr.rq("y ~ x", data, levels, weights="w")
+    wanted = [highs(fit.design.X, fit.design.y, tau, fit.design.weights)[0] for tau in fit.levels]
+    np.testing.assert_allclose(fit.objective, wanted, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:y has heavy ties", "ignore:too few rows")
 @pytest.mark.parametrize("rows", [pytest.param(90, marks=pytest.mark.slow), 600])
 @pytest.mark.parametrize("kind", ["ties", "cauchy"])
 def test_screened_resamples_reach_the_plain_optimum(kind, rows):

@@ -13,23 +13,37 @@ FEWEST_SCREENED = 1500  # rows, below which a start costs more than it saves
 KEPT_JITTER = 2000  # rows, up to which a random generator would take longer to start than to draw
 FEW_WRONG = 0.1  # of the kept rows. If more of the others cross, the screen was too narrow to learn from
 
+type Solution = tuple[np.ndarray, bool]  # β, and whether it is proved optimal
 
-def solve(
-    X: np.ndarray, y: np.ndarray, up: np.ndarray, down: np.ndarray, start: np.ndarray | None = None
-) -> tuple[np.ndarray, bool]:
-    """β for a `simplex.Problem` without lanes, and whether it is proved optimal. X's columns are of order one."""
+
+def solve(X: np.ndarray, y: np.ndarray, up: np.ndarray, down: np.ndarray, start: np.ndarray | None = None) -> Solution:
+    """The solution of a `simplex.Problem` without lanes. X's columns are of order one."""
     with np.errstate(all="ignore"):
         unit, tall = float(simplex.typical(y)), is_tall(*X.shape)
-        problem = X, y / unit, up + down, down, None if start is None else start / unit
-        beta, optimal = _attempt(*problem, screened=tall)
+        y, start = y / unit, None if start is None else start / unit
+        beta, optimal = _finish(_begin(X, y, up + down, down, start, screened=tall), y, down)
         if tall and not optimal:  # a rough fit that strays far loses digits
-            beta, optimal = _attempt(*problem, screened=False)
+            beta, optimal = _finish(_begin(X, y, up + down, down, start, screened=False), y, down)
         return beta * unit, optimal
 
 
-def _attempt(
+def solve_in_turn(X: np.ndarray, y: np.ndarray, weights: np.ndarray, levels: list[float]) -> list[Solution]:
+    """As `solve` at each of some close levels, whose pivots go on from the last one's vertex."""
+    with np.errstate(all="ignore"):
+        unit, last, found = float(simplex.typical(y)), levels[0], []
+        scaled, sums = y / unit, weights.dot(X)
+        vertex = _begin(X, scaled, weights, (1 - last) * weights, None, is_tall(*X.shape))
+        for tau in levels:
+            vertex.pull += (tau - last) * sums
+            (beta, optimal), last = _finish(vertex, scaled, down := (1 - tau) * weights), tau
+            found.append((beta * unit, True) if optimal else solve(X, y, tau * weights, down))
+        return found
+
+
+def _begin(
     X: np.ndarray, y: np.ndarray, kinks: np.ndarray, down: np.ndarray, start: np.ndarray | None, screened: bool
-) -> tuple[np.ndarray, bool]:
+) -> Vertex:
+    """The start, or if `screened` the best vertex that the rows near it give."""
     rows, columns = X.shape
     if screened:
         lengths, kept = np.sqrt(np.einsum("np,np->n", X, X)), _kept(rows, columns)
@@ -43,10 +57,7 @@ def _attempt(
     excess = _jitter(rows) * (-1 - np.abs(y)) - residual
     pull, cost = (kinks * np.signbit(excess) - down).dot(X), float(kinks.sum())
     vertex = Vertex(X, kinks, excess, pull, beta, np.full(columns, -1), np.eye(columns), simplex.FLAT * cost)
-    if screened:
-        vertex = _among_near_rows(vertex, lengths, kept)
-    pivoting.descend(vertex)
-    return _finish(vertex, y, down)
+    return _among_near_rows(vertex, lengths, kept) if screened else vertex
 
 
 def is_tall(rows: int, columns: int) -> bool:
@@ -95,8 +106,9 @@ def _among_near_rows(vertex: Vertex, lengths: np.ndarray, kept: int) -> Vertex:
     return vertex
 
 
-def _finish(vertex: Vertex, y: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, bool]:
-    """As `simplex.finish`, for a y of typical size one. It trusts none of the sums that the pivots have kept."""
+def _finish(vertex: Vertex, y: np.ndarray, down: np.ndarray) -> Solution:
+    """The pivots that are left, and `simplex.finish` for a y of typical size one. The proof makes its own sums."""
+    pivoting.descend(vertex)
     X, kinks, beta, edges, slots = vertex.X, vertex.kinks, vertex.beta, vertex.edges, vertex.slots
     held, targets, cost = X.take(slots, 0), y[slots], vertex.tolerance / simplex.FLAT
     if -1 in slots.tolist():

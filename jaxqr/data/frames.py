@@ -164,6 +164,8 @@ def as_series(values: Operand, name: str) -> pd.Series:
 
 def clean(column: pd.Series, label: bool) -> pd.Series:
     """A column as floats, truths or categories. Labels, and numbers too long for floats, stay whole numbers."""
+    if label and column.dtype == np.int64:
+        return column
     name, kind, gaps = column.name, pd.api.types.infer_dtype(column), column.hasnans
     if gaps and column.dtype == object:
         kind = pd.api.types.infer_dtype(column.dropna())

@@ -17,6 +17,7 @@ MILD = 2  # an outlier that is still beyond all of them
 HUGE = 1e6  # a value beside which the solver begins to lose the ordinary ones' digits
 NOISE = 1e-9  # a rounding error
 
+MANY_LEVELS, IN_TURN = 8, 50  # so many lie close enough to start from each other, in runs that keep rounding small
 THREADED = 2**18  # values of X, from which the solver spends most of its time where other threads can run
 
 
@@ -27,7 +28,7 @@ def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = Non
     """
     centre, reach = wild.ordinary_range(design.y)
     if np.abs(design.y - centre).max() <= reach:
-        return _at_levels(design, levels, penalties, centre, on_bar)
+        return _at_levels(design, levels, penalties, centre, on_bar, tame=True)
     beta, todo = np.empty((len(levels), len(design.terms))), np.arange(len(levels))
     for most in MILD * reach, HUGE * reach, np.inf:
         y = design.y.clip(centre - most, centre + most)
@@ -50,24 +51,31 @@ def solve(design: Design, levels: np.ndarray, penalties: np.ndarray | None = Non
 
 
 def _at_levels(
-    design: Design, levels: np.ndarray, penalties: np.ndarray | None, median: float, on_bar: bool
+    design: Design, levels: np.ndarray, penalties: np.ndarray | None, median: float, on_bar: bool, tame: bool = False
 ) -> np.ndarray:
-    """β for the responses as they are. Plain fits are solved one by one in NumPy, and compile nothing."""
+    """β for the responses as they are. Plain fits are solved one by one in NumPy, and compile nothing.
+
+    Many levels start from each other if the data are `tame`. Else a level might keep the wild fit of its neighbour.
+    """
     if penalties is not None or not (batch.suits_numpy(1) or single.is_tall(*design.X.shape)):
         return in_lanes(design, levels, penalties)
     (X, matrix, _), centre = design.basis.white, median if design.basis.intercept else 0.0
     y, weights = design.y - centre, np.ones(len(X)) if design.weights is None else design.weights
 
-    def at(tau: float) -> np.ndarray:
-        beta = matrix.dot(batch.proved(*single.solve(X, y, tau * weights, (1 - tau) * weights)))
-        beta[0] += centre
-        return np.asarray(beta)
+    def at(lanes: np.ndarray) -> np.ndarray:
+        tau, *later = levels[lanes].tolist()
+        if later:
+            found = single.solve_in_turn(X, y, weights, [tau, *later])
+        else:
+            found = [single.solve(X, y, tau * weights, (1 - tau) * weights)]
+        return np.array([batch.proved(*solution) for solution in found])
 
-    if not on_bar:
-        return np.array(list(map(at, levels.tolist())))
-    counted = functools.partial(runner.counted, lambda lane: at(levels[lane].item()))
-    lanes = list(np.arange(len(levels))[:, None])
-    return np.array(runner.each_in_numpy(counted, lanes) if X.size > THREADED else list(map(counted, lanes)))
+    width = IN_TURN if tame and len(levels) >= MANY_LEVELS and not single.is_tall(*X.shape) else 1
+    runs = [np.arange(first, min(first + width, len(levels))) for first in range(0, len(levels), width)]
+    job = functools.partial(runner.counted, at) if on_bar else at
+    beta = np.concatenate(runner.each_in_numpy(job, runs) if X.size > THREADED else list(map(job, runs))).dot(matrix.T)
+    beta[:, 0] += centre
+    return np.asarray(beta)
 
 
 def tamed(design: Design, beta: np.ndarray, ordinary: wild.Ordinary) -> Design:

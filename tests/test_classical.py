@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from sklearn.linear_model import Lasso
 
 import jaxqr
-from jaxqr.classical import batch, least_squares, simplex, single
+from jaxqr.classical import batch, least_squares, pivoting, rough, simplex, single
 from jaxqr.runner import call, program
 
 KINDS = ["smooth", "ties", "repeated rows", "exact", "collinear", "scaled"]
@@ -89,6 +89,27 @@ def test_screened_rows_reach_the_objective_of_highs(kind, start, monkeypatch):
     for i in range(len(y)):
         objective = weights[i] @ check(y[i] - X[i] @ beta[:, i], tau[i])
         assert objective == pytest.approx(highs(X[i], y[i], tau[i], weights[i])[0], rel=1e-9, abs=1e-9)
+
+
+def test_a_start_that_loses_digits_is_given_up(monkeypatch):
+    monkeypatch.setattr(single, "FEWEST_SCREENED", 0)
+    monkeypatch.setattr(rough, "fit", lambda X, *_: np.full(X.shape[1], 1e18))
+    X, y, _ = problems("smooth", count=1, rows=600)
+    np.testing.assert_allclose(jaxqr.rq_many(X[0], y[0], 0.3), highs(X[0], y[0], 0.3)[1], atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "ties"])
+def test_tall_data_pivot_among_few_rows(kind, monkeypatch):
+    X, y, _ = problems(kind, count=1, rows=20_000)
+    X[..., 0], read = 1, []
+
+    def counting(rise, *others, real=pivoting._stop):
+        read.append(len(rise))
+        return real(rise, *others)
+
+    monkeypatch.setattr(pivoting, "_stop", counting)
+    jaxqr.rq_many(X[0], y[0], 0.7)
+    assert 0 < max(read) < 2000
 
 
 def brute_force_cv(X, y, grid, fit, loss):

@@ -40,6 +40,19 @@ class Vertex:
         return np.asarray(self.kinks[self.slots] * (self.slots >= 0))
 
 
+def begin(X: np.ndarray, y: np.ndarray, kinks: np.ndarray, down: np.ndarray, start: np.ndarray | None) -> Vertex:
+    """Start anywhere, or at zero, with every direction free. y is nudged already."""
+    columns, tolerance = X.shape[1], simplex.FLAT * float(kinks.sum())
+    beta, excess = (np.zeros(columns), -y) if start is None else (start.copy(), X.dot(start) - y)
+    slots, edges = np.array([-1] * columns), np.eye(columns)
+    return Vertex(X, kinks, excess, pull_on(X, kinks, down, excess), beta, slots, edges, tolerance)
+
+
+def pull_on(X: np.ndarray, kinks: np.ndarray, down: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """A vertex's `pull`, from all rows."""
+    return np.asarray((kinks * np.signbit(excess) - down).dot(X))
+
+
 def descend(vertex: Vertex, whole: bool = True) -> bool:
     """Pivot in place, and say whether no edge is left that leads down. If rows are missing, one may do so for ever."""
     X, kinks, excess, pull, beta = vertex.X, vertex.kinks, vertex.excess, vertex.pull, vertex.beta
@@ -79,6 +92,31 @@ def descend(vertex: Vertex, whole: bool = True) -> bool:
         edges -= effect[:, None] * edge
         edges[leaving] = edge
     return False
+
+
+def finish(vertex: Vertex, y: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The pivots that are left, and `simplex.finish` for a y of typical size one. The proof makes its own sums."""
+    descend(vertex)
+    X, kinks, beta, edges, slots = vertex.X, vertex.kinks, vertex.beta, vertex.edges, vertex.slots
+    held, targets, cost = X.take(slots, 0), y[slots], vertex.tolerance / simplex.FLAT
+    if -1 in slots.tolist():
+        held[slots < 0] = targets[slots < 0] = 0
+    for _ in range(2):
+        beta = beta + (targets - held.dot(beta)).dot(edges)
+    above, pull = np.signbit(vertex.excess), pull_on(X, kinks, down, vertex.excess)
+    gain, half = edges.dot(pull), vertex.slot_kinks() / 2
+    feasible = (np.abs(gain - half) - half).max() <= 10 * vertex.tolerance
+    balanced = np.abs(pull - gain.dot(held)).max() <= simplex.BALANCE * cost
+    fitted = X.dot(beta)
+    residual = y - fitted
+    # A row that has kept its side adds nothing to the gap. Leave it out, or a wild one's rounding would swamp the rest.
+    unsure = ((residual > 0) != above) | (vertex.excess == -np.inf)
+    gap = np.abs(residual[unsure]).dot(kinks[unsure])
+    gap -= cost * (simplex.NUDGE + simplex.ROUNDING * np.abs(beta).sum())
+    if gap > 0:
+        most = np.abs(fitted) + 1
+        gap -= simplex.GAP * residual.clip(-most, most).dot(kinks * (residual > 0) - down)
+    return beta, bool(feasible and balanced and gap <= 0)
 
 
 def _stop(

@@ -7,11 +7,11 @@ import numpy as np
 
 from jaxqr import runner
 
-MOST_ROUNDS = 30  # 4 to 8 are usual
+MOST_ROUNDS = 30  # 4 to 8 are usual, and twice that with heavy ties
 GLANCE = 4000  # rows from which a band's width is judged
 SHORT = 1e-6  # the length of a row that no fit can move
 WIDEST_BAND = 0.5  # as a share of the rows
-FOLLOW = 1.0  # the band is at least so many times as wide as the last step was long
+FOLLOW = 0.5  # the band is at least so many times as wide as the last step was long
 SETTLED = 0.3  # a step's length over the narrowest band's width
 RIDGE = 0.05  # of the mean curvature, for directions in which the band has few rows
 OVERSHOOT, MOST_CUTS = 0.5, 8  # a step is cut while it ends on an upward slope this much as steep as its first
@@ -19,8 +19,8 @@ OVERSHOOT, MOST_CUTS = 0.5, 8  # a step is cut while it ends on an upward slope 
 
 def fit(
     X: np.ndarray, y: np.ndarray, kinks: np.ndarray, down: np.ndarray, lengths: np.ndarray, band: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """β and its residuals. The corner is rounded across the `band` rows that are nearest, for their `lengths`."""
+) -> np.ndarray:
+    """β. The corner is rounded across the `band` rows that are nearest, for their `lengths`."""
     columns = X.shape[1]
     beta, residual, move = np.zeros(columns), y, np.inf
     half, middle = kinks / 2, kinks / 2 - down
@@ -60,4 +60,4 @@ def fit(
         move = np.sqrt(np.mean((rise[some] / lengths[some]) ** 2))
         if move <= SETTLED * least and width <= 2 * least:
             break
-    return beta, residual
+    return beta

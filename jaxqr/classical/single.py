@@ -1,4 +1,4 @@
-"""One exact fit in NumPy: a start, pivots among the rows near it, and the proof by duality on all rows."""
+"""One exact fit in NumPy: a start, for tall data pivots among the rows near it, and the proof on all rows."""
 
 import functools
 
@@ -7,23 +7,35 @@ import numpy as np
 from jaxqr.classical import pivoting, rough, simplex
 from jaxqr.classical.pivoting import Vertex
 
-KEPT = 1.5  # times √(rows·columns): so many rows nearly always hold all that cross between the start and the fit
+KEPT = 1.0  # times √(rows·columns): so many rows nearly always hold all that cross between the start and the fit
 KEPT_A_COLUMN = 4  # and at least so many for each column
-FEWEST_SCREENED = 1500  # rows, below which a start costs more than it saves
+FEWEST_SCREENED = 1200  # rows, below which a start costs more than it saves
 KEPT_JITTER = 2000  # rows, up to which a random generator would take longer to start than to draw
+COARSE = 2e8  # times the nudges, which then part tied rows enough for a rough fit to tell their sides
+START_CUT = 4.0  # typical sizes of y, at which it is cut for least squares, so that no outlier draws the start
 FEW_WRONG = 0.1  # of the kept rows. If more of the others cross, the screen was too narrow to learn from
 
 type Solution = tuple[np.ndarray, bool]  # β, and whether it is proved optimal
 
 
-def solve(X: np.ndarray, y: np.ndarray, up: np.ndarray, down: np.ndarray, start: np.ndarray | None = None) -> Solution:
-    """The solution of a `simplex.Problem` without lanes. X's columns are of order one."""
+def solve(
+    X: np.ndarray,
+    y: np.ndarray,
+    up: np.ndarray,
+    down: np.ndarray,
+    start: np.ndarray | None = None,
+    *,
+    white: bool = False,
+) -> Solution:
+    """The solution of a `simplex.Problem` without lanes. X's columns are of order one, or `white`: orthonormal."""
     with np.errstate(all="ignore"):
         unit, tall = float(simplex.typical(y)), is_tall(*X.shape)
         y, start = y / unit, None if start is None else start / unit
-        beta, optimal = _finish(_begin(X, y, up + down, down, start, screened=tall), y, down)
+        if white and start is None and not tall and X.shape[1] > 1:  # least squares saves a quarter of the pivots
+            start = np.minimum(np.maximum(y, -START_CUT), START_CUT).dot(X) / len(y)
+        beta, optimal = pivoting.finish(_begin(X, y, up + down, down, start, screened=tall), y, down)
         if tall and not optimal:  # a rough fit that strays far loses digits
-            beta, optimal = _finish(_begin(X, y, up + down, down, start, screened=False), y, down)
+            beta, optimal = pivoting.finish(_begin(X, y, up + down, down, start, screened=False), y, down)
         return beta * unit, optimal
 
 
@@ -35,7 +47,7 @@ def solve_in_turn(X: np.ndarray, y: np.ndarray, weights: np.ndarray, levels: lis
         vertex = _begin(X, scaled, weights, (1 - last) * weights, None, is_tall(*X.shape))
         for tau in levels:
             vertex.pull += (tau - last) * sums
-            (beta, optimal), last = _finish(vertex, scaled, down := (1 - tau) * weights), tau
+            (beta, optimal), last = pivoting.finish(vertex, scaled, down := (1 - tau) * weights), tau
             found.append((beta * unit, True) if optimal else solve(X, y, tau * weights, down))
         return found
 
@@ -44,20 +56,33 @@ def _begin(
     X: np.ndarray, y: np.ndarray, kinks: np.ndarray, down: np.ndarray, start: np.ndarray | None, screened: bool
 ) -> Vertex:
     """The start, or if `screened` the best vertex that the rows near it give."""
-    rows, columns = X.shape
-    if screened:
-        lengths, kept = np.sqrt(np.einsum("np,np->n", X, X)), _kept(rows, columns)
-        lengths[lengths == 0] = simplex.ROUNDING
+    nudges = _jitter(len(y)) * (1 + np.abs(y))
+    if not screened:
+        return pivoting.begin(X, y + nudges, kinks, down, start)
+    lengths, kept = np.sqrt(np.einsum("np,np->n", X, X)), _kept(*X.shape)
+    lengths[lengths == 0] = simplex.ROUNDING
     if start is not None:
-        beta, residual = start.copy(), y - X.dot(start)
-    elif screened:
-        beta, residual = rough.fit(X, y, kinks, down, lengths, kept)
-    else:
-        beta, residual = np.zeros(columns), y
-    excess = _jitter(rows) * (-1 - np.abs(y)) - residual
-    pull, cost = (kinks * np.signbit(excess) - down).dot(X), float(kinks.sum())
-    vertex = Vertex(X, kinks, excess, pull, beta, np.full(columns, -1), np.eye(columns), simplex.FLAT * cost)
-    return _among_near_rows(vertex, lengths, kept) if screened else vertex
+        return _among_near_rows(pivoting.begin(X, y + nudges, kinks, down, start), lengths, kept)
+    tied = _has_ties(y, kept)
+    target = y + nudges * (COARSE if tied else 1)
+    vertex = pivoting.begin(X, target, kinks, down, rough.fit(X, target, kinks, down, lengths, kept))
+    vertex = _among_near_rows(vertex, lengths, kept)
+    if not tied:
+        return vertex
+    # Rows that are tied on the fit take their sides from the nudges alone, and keep them as all nudges shrink.
+    pivoting.descend(vertex)
+    change = nudges * (1 - COARSE)
+    shift = (change[vertex.slots] * (vertex.slots >= 0)).dot(vertex.edges)
+    vertex.beta, vertex.excess = vertex.beta + shift, vertex.excess + X.dot(shift) - change
+    vertex.pull = pivoting.pull_on(X, kinks, down, vertex.excess)
+    return _among_near_rows(vertex, lengths, kept)
+
+
+def _has_ties(y: np.ndarray, kept: int) -> bool:
+    """Whether more rows seem to share a value than a screen keeps."""
+    some = np.sort(y[:: 1 + len(y) // rough.GLANCE])
+    run = 1 + len(some) * kept // len(y)
+    return bool((some[run:] == some[:-run]).any())
 
 
 def is_tall(rows: int, columns: int) -> bool:
@@ -85,6 +110,7 @@ def _among_near_rows(vertex: Vertex, lengths: np.ndarray, kept: int) -> Vertex:
     """
     X, kinks = vertex.X, vertex.kinks
     margins = np.where(kinks > 0, np.abs(vertex.excess) / lengths, np.inf)
+    margins[vertex.slots[vertex.slots >= 0]] = -1
     while kept < len(X):
         near = np.sort(margins.argpartition(kept)[:kept])
         trial = vertex.among(near)
@@ -104,29 +130,3 @@ def _among_near_rows(vertex: Vertex, lengths: np.ndarray, kept: int) -> Vertex:
                 continue
         kept *= 2
     return vertex
-
-
-def _finish(vertex: Vertex, y: np.ndarray, down: np.ndarray) -> Solution:
-    """The pivots that are left, and `simplex.finish` for a y of typical size one. The proof makes its own sums."""
-    pivoting.descend(vertex)
-    X, kinks, beta, edges, slots = vertex.X, vertex.kinks, vertex.beta, vertex.edges, vertex.slots
-    held, targets, cost = X.take(slots, 0), y[slots], vertex.tolerance / simplex.FLAT
-    if -1 in slots.tolist():
-        held[slots < 0] = targets[slots < 0] = 0
-    for _ in range(2):
-        beta = beta + (targets - held.dot(beta)).dot(edges)
-    above = np.signbit(vertex.excess)
-    pull = (kinks * above - down).dot(X)
-    gain, half = edges.dot(pull), vertex.slot_kinks() / 2
-    feasible = (np.abs(gain - half) - half).max() <= 10 * vertex.tolerance
-    balanced = np.abs(pull - gain.dot(held)).max() <= simplex.BALANCE * cost
-    fitted = X.dot(beta)
-    residual = y - fitted
-    # A row that has kept its side adds nothing to the gap. Leave it out, or a wild one's rounding would swamp the rest.
-    unsure = ((residual > 0) != above) | (vertex.excess == -np.inf)
-    gap = np.abs(residual[unsure]).dot(kinks[unsure])
-    gap -= cost * (simplex.NUDGE + simplex.ROUNDING * np.abs(beta).sum())
-    if gap > 0:
-        most = np.abs(fitted) + 1
-        gap -= simplex.GAP * residual.clip(-most, most).dot(kinks * (residual > 0) - down)
-    return beta, bool(feasible and balanced and gap <= 0)

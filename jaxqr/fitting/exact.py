@@ -67,7 +67,7 @@ def _at_levels(
         if later:
             found = single.solve_in_turn(X, y, weights, [tau, *later])
         else:
-            found = [single.solve(X, y, tau * weights, (1 - tau) * weights)]
+            found = [single.solve(X, y, tau * weights, (1 - tau) * weights, white=True)]
         return np.array([batch.proved(*solution) for solution in found])
 
     width = IN_TURN if tame and len(levels) >= MANY_LEVELS and not single.is_tall(*X.shape) else 1

@@ -50,6 +50,12 @@ def test_a_categorys_effect_is_the_mean_change_in_the_predictions(terms, data):
         assert estimate == pytest.approx(np.average(change[0.5], weights=rows.w), abs=1e-10)
 
 
+def test_the_slope_of_a_column_that_enters_as_itself(data):
+    fit = jaxqr.rq("log(y) ~ x * z + x:g + offset(x)", data, weights="w")
+    change = fit.predict(data.assign(x=data.x + 1)) - fit.predict(data)
+    assert fit.effects("x")["estimate"].item() == pytest.approx(np.average(change[0.5], weights=data.w), abs=1e-10)
+
+
 def test_by_at_and_between(fit, data):
     beta = fit.coef[0.75]
     found = fit.effects("x", by="g", at={"x": [1, 2.5]}).loc[(0.75, "x", "b", 2.5), "estimate"]

@@ -155,7 +155,7 @@ def _changes(fit: Surface, base: pd.DataFrame, name: str, between: Any, look: bo
         for other in others:
             yield Change(name if dummy else f"{name}[{other} - {first}]", first, other)
     else:
-        if look:
+        if look and not _is_linear(fit, name):
             _refuse_jumps(fit, name)
         x, (least, quartile, upper_quartile, most) = base[name].to_numpy(float), fitted.quantile([0, 0.25, 0.75, 1])
         step = STEP * np.minimum(upper_quartile - quartile or most - least or 1.0, abs(x) if least > 0 else np.inf)
@@ -163,6 +163,20 @@ def _changes(fit: Surface, base: pd.DataFrame, name: str, between: Any, look: bo
         before, after = np.maximum(x - step, np.where(x < least, -np.inf, least)), x + step
         after = np.minimum(after, np.where((x > most) | (most == least), np.inf, most))
         yield Change(name, before, after, np.where(np.isnan(x), 1, after - before))  # as in x.fillna(0)
+
+
+def _is_linear(fit: Surface, name: str) -> bool:
+    """Whether a column enters only as itself, alone or times others."""
+    design = fit.design
+    nodes = [*design.spec.nodes.values(), *design.offset_spec.nodes.values()]
+    transformed = expressions.uses([node for node in nodes if not isinstance(node, expressions.Column)])
+    return name not in transformed and not any(name in read for read in _read_by_curves(fit))
+
+
+def _read_by_curves(fit: Surface) -> list[set[str]]:
+    """The columns that the formula's smooths read between them, and those of each term that is a curve."""
+    of_formula = {name for one in fit.design.smooth_inputs.values() for name in one.spec.uses}
+    return [of_formula, *({*term.numbers, *term.label_columns} for term in fit._curves)]
 
 
 def _refuse_jumps(fit: Surface, name: str) -> None:
@@ -201,8 +215,7 @@ def _partners(fit: Surface, name: str) -> set[str]:
     """The other columns of the terms that read this one. The smooths count as one term, and so does the offset."""
     design, nodes = fit.design, fit.design.spec.nodes
     reads = [set(expressions.uses([nodes[f] for f in term if f in nodes])) for term in design.spec.terms]
-    reads += [set(design.offset_spec.uses), {used for one in design.smooth_inputs.values() for used in one.spec.uses}]
-    reads += [{*term.numbers, *term.label_columns} for term in fit._curves]
+    reads += [set(design.offset_spec.uses), *_read_by_curves(fit)]
     return {other for read in reads if name in read for other in read if other in fit._predictors} - {name}
 
 
@@ -229,7 +242,9 @@ class _Response:
     def moved(self, name: str, change: Change, shares: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Each subgroup's mean change (levels, subgroups), and its gradient in the coefficients."""
         base = self.base
-        if self.straight and np.ndim(change.before) == 0:
+        if self.straight and np.ndim(change.before) and _is_linear(self.fit, name):
+            change = Change(change.label, 0.0, 1.0)
+        if self.straight and not np.ndim(change.before):
             base, merging = self._distinct(name)
             shares = shares @ merging
         ends = [
@@ -252,7 +267,7 @@ class _Response:
     def _distinct(self, name: str) -> tuple[pd.DataFrame, sparse.csr_array]:
         """One of each set of rows that a column moves alike, and the matrix from all the rows to those.
 
-        A factor without interactions then costs one row for each category, and not a whole design.
+        A column without interactions then costs one row for each of its changes, and not a whole design.
         """
         partners = sorted(_partners(self.fit, name))
         index = np.zeros(len(self.base), int)

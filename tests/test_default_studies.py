@@ -13,6 +13,7 @@ from scipy import stats
 import jaxqr
 from jaxqr import Default, Study, priors
 from jaxqr.kernels.summary import KEPT
+from jaxqr.plan import trial
 from jaxqr.studies import content, identity
 from jaxqr.studies.measures import REASONS
 from jaxqr.studies.tiles import Worker
@@ -46,6 +47,8 @@ CASES = {
     "censored": (linear(censored={"lower": 1}), "default"),
     "binary": (linear(binary=True, intercept=0.5), "default"),
     "precise": (linear(beta=[1e8, 0]), "default"),
+    "large": (linear(n=500, p=16), "default"),
+    "large, with a stated scale": (linear(n=500, p=16), {"fit": {"scale": {"a": 1, "b": 1}}}),
     "serial": (linear(), {"fit": {"serial": True}}),
     "lasso": (linear(p=6, intercept=-1e4), {"fit": {"prior": "lasso", "unshrunk": ["x1"]}}),
     "wide horseshoe": (linear(n=20, p=30, beta=[5]), {"fit": {"prior": "horseshoe"}}),
@@ -61,7 +64,7 @@ def gap_error(values, kept=np.inf):
     return np.sqrt(2 * batches.var(0, ddof=1) / len(batches) + values.var(0) / kept)
 
 
-@pytest.mark.parametrize("case", mostly_slow(CASES, "awkward"))
+@pytest.mark.parametrize("case", mostly_slow(CASES, "awkward", "large"))
 def test_a_study_samples_what_replay_does(case, tmp_path):
     keys, method = CASES[case]
     study = Study(**keys, methods={"m": method}, tau=[0.3, 0.8], replications=2, warmup=500, draws=8000)
@@ -180,3 +183,13 @@ def test_data_that_fit_refuses_are_failed_rows(tmp_path):
     assert len(set(wanted)) == 3
     assert rows["reason"].tolist() == 2 * wanted.tolist()
     assert ((rows["status"] == "failed") == (rows["reason"] != "")).all()
+
+
+def test_a_large_data_set_that_proposals_do_not_suit_leaves_its_neighbours_alone(tmp_path, monkeypatch):
+    study = Study(**linear(n=500, p=16), methods=["default"], tau=[0.3, 0.5], replications=2, warmup=100, draws=1000)
+    proposed = jaxqr.run_study(study, tmp_path / "proposed", width=4).estimates("default")
+    monkeypatch.setattr(trial, "is_worth_trying", lambda plan: plan.model.tau == 0.5)
+    mixed = jaxqr.run_study(study, tmp_path / "mixed", width=4).estimates("default")
+    gaps = abs(mixed["estimate"] - proposed["estimate"]) / np.hypot(mixed["chain_mcse"], proposed["chain_mcse"])
+    assert (gaps[mixed["tau"] == 0.5] == 0).all()
+    assert gaps[mixed["tau"] == 0.3].between(0, 4.5, "neither").all()

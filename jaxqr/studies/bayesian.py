@@ -12,10 +12,13 @@ from jaxqr import checks, priors, runner
 from jaxqr.core.axes import ColumnLanes, Numeric, PerColumn, Seeds, Squares
 from jaxqr.core.products import times
 from jaxqr.core.pytree import one_lane
+from jaxqr.diagnostics import split_r_hat
+from jaxqr.fitting.metropolis import Metropolis
+from jaxqr.fitting.samplers import STUCK
 from jaxqr.inference import calibration
 from jaxqr.kernels.model import Model
-from jaxqr.kernels.summary import KEPT, Summary, summarise
-from jaxqr.plan import lanes, screen
+from jaxqr.kernels.summary import BATCHES, KEPT, Summary, summarise
+from jaxqr.plan import lanes, screen, trial
 from jaxqr.plan.build import Plan, Restore, as_given, build, with_terms
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups import draws as of_groups
@@ -29,6 +32,7 @@ from jaxqr.terms import GroupEffects, RandomIntercept, Term
 
 MOST_SKIPPED = 0.5  # of a chain's sweeps, beyond which it has failed
 SMOOTH_DRAWS = 200  # for a smooth's mean, which needs draws only if it is monotone
+LARGE_COLUMNS, LARGE_VALUES = 16, 8000  # of X, from which independent proposals beat a CPU's batch of trajectories
 
 
 @functools.partial(runner.program, one_core=True)
@@ -156,11 +160,20 @@ class Default(Bayesian):
     def _sample(self, tile: Tile, spec: Spec) -> Sampled:
         datasets = tile.datasets(self.options(tile.scenario))
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
-        summary = _independent(plans, tile) if all(plan.is_normal for plan in plans) else _chained(plans, tile)
+        if all(plan.is_normal for plan in plans):
+            summary = _independent(plans, tile)
+        elif spec.moves == "auto" and runner.on_cpu() and _is_large(tile.data.X[0]):
+            summary = _one_by_one(plans, tile)
+        else:
+            summary = _chained(plans, tile)
         if plans[0].smooths or plans[0].groups:
             summary = _with_terms(summary, plans, tile)
         size, settled = np.array([plan.restore.size for plan in plans]), np.array([plan.settled for plan in plans])
         return Sampled(summary, size, settled, datasets)
+
+
+def _is_large(X: np.ndarray) -> bool:
+    return X.shape[1] >= LARGE_COLUMNS and X.size >= LARGE_VALUES
 
 
 def _chained(plans: list[Plan], tile: Tile) -> Summary:
@@ -170,6 +183,34 @@ def _chained(plans: list[Plan], tile: Tile) -> Summary:
     run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
     summary: Summary = runner.launch(run, screen.steered_in_float32(model), tile.seed.T, start, restore)
     return summary
+
+
+def _one_by_one(plans: list[Plan], tile: Tile) -> Summary:
+    """Large data sets gain little from a batch, so they take independent proposals wherever `fit` would.
+
+    The others come from the whole tile's chains, so that no lane's result depends on its neighbours.
+    """
+    found = [_proposed(plan, seed, tile.draws) for plan, seed in zip(plans, tile.seed, strict=True)]
+    if not all(found):
+        chained = jax.tree.map(np.asarray, _chained(plans, tile))
+        found = [one or jax.tree.map(lambda values, k=k: values[..., k], chained) for k, one in enumerate(found)]
+    summary: Summary = jax.tree.map(lambda *each: np.stack(each, -1), *found)
+    return summary
+
+
+def _proposed(plan: Plan, seed: np.ndarray, draws: int) -> Summary | None:
+    """One lane's chain of independent proposals, unless they do not suit it."""
+    rng = np.random.default_rng(seed)
+    if not trial.is_worth_trying(plan) or (best := trial.best(plan, None, rng)) is None:
+        return None
+    found = (chain := Metropolis(best, plan.restore, 1, rng)).run(draws, 1)
+    if chain.correlation_time >= STUCK:
+        return None
+    beta, step = found["beta"][0], draws // min(draws, KEPT)
+    batches = beta[: draws - draws % BATCHES].reshape(BATCHES, -1, beta.shape[1]).mean(1)
+    mcse, r_hat = batches.std(0, ddof=1) / BATCHES**0.5, split_r_hat(beta[None]).max()
+    others = {"sigma": found["sigma"].mean() / plan.restore.size}
+    return Summary(beta.mean(0), beta.std(0, ddof=1), mcse, beta[::step][:KEPT], r_hat, 0, others)
 
 
 def _independent(plans: list[Plan], tile: Tile) -> Summary:

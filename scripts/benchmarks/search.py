@@ -89,7 +89,7 @@ METHODS = {
     "plot_smooths": lambda fit, new: fit.plot_smooths(),
     "plot_traces": lambda fit, new: fit.plot_traces(),
 }
-FAIR_FITS = {"kfold": 8, "compare": 2}
+FAIR_FITS = {"kfold": 8, "compare": 2, "command": 4, "study": 10}  # what these do, counted in fits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,7 +189,7 @@ def steps(feature, size, rng, limit):
     cold, _ = fit_at(size, limit + COMPILING)
     warm, fit = fit_at(size)
     yield "cold", cold, warm + COMPILING
-    yield "warm", warm, UNNOTICED + A_LEVEL * size.levels + A_VALUE * size.work
+    yield "warm", warm, FAIR_FITS.get(feature, 1) * (UNNOTICED + A_LEVEL * size.levels + A_VALUE * size.work)
     if warm >= limit:
         return
     yield "one more row", fit_at(dataclasses.replace(size, rows=size.rows + 1))[0], warm + UNNOTICED

@@ -17,7 +17,7 @@ R_HAT, LEAST_ESS = 1.01, 400  # the rule of Vehtari and others (2021)
 PLAIN_CHAINS, PLAIN_DRAWS, PLAIN_TIME = 4, 1000, 5
 EFFECTS_R_HAT = 1.05  # of thousands of effects, some would pass 1.01 by chance
 MOST_SKIPPED = 0.2  # of a chain's sweeps
-ROUNDING = 1e-14  # relative to the largest coefficient
+LAST_DIGITS = 1e-14  # relative to the largest coefficient
 SUSPECTS, SUSPECTS_FROM = 16, 200  # coefficients that are judged first, if there are so many that all take long
 
 Diagnostics = dict[str, np.ndarray]
@@ -58,7 +58,7 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
 
 def _is_only_rounding(beta: np.ndarray) -> bool:
     """Whether the draws differ in their last digits alone, as in a perfect fit. More of them would not help."""
-    return bool((np.ptp(beta, (0, 1)) <= ROUNDING * np.abs(beta[0, 0]).max()).all())
+    return bool((np.ptp(beta, (0, 1)) <= LAST_DIGITS * np.abs(beta[0, 0]).max()).all())
 
 
 def _has_a_poor_suspect(beta: np.ndarray, settings: Settings) -> bool:

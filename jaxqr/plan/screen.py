@@ -51,41 +51,75 @@ def size(model: Model, levels: Sequence[float]) -> int:
 
 def screen(model: Model, kept: int, factors: Factors | None) -> Screen:
     """For a model without lanes, whose rows are a multiple of `VECTOR`."""
-    X, y, weights, pilot = model.X, model.y, model.weights, model.pilot
-    assert pilot is not None and weights is not None
-    mu = times(X, pilot.centre) + (0 if model.offset is None else model.offset)
+    at = _AtPilot(model, factors)
+    return _guarded(at, kept) if kept < len(model.y) else _whole(at)
 
-    def rows(some: np.ndarray | slice, dtype: type, steering: bool = False) -> Rows:
-        exact = float if model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
+
+class _AtPilot:
+    """A model's rows, with β at its pilot's centre."""
+
+    def __init__(self, model: Model, factors: Factors | None) -> None:
+        assert model.pilot is not None and model.weights is not None
+        self.model, self.factors, self.root, self._weights = model, factors, model.pilot.root, model.weights
+        self._mu = times(model.X, model.pilot.centre) + (0 if model.offset is None else model.offset)
+
+    def rows(self, some: np.ndarray | slice, dtype: type, steering: bool = False) -> Rows:
+        """Some of them, as the kernels read them."""
+        X, factors = self.model.X, self.factors
+        exact = float if self.model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
         values, sparse = factors.rows(some, dtype) if factors else (X[some].astype(dtype, copy=False), None)
         again = values if steering and values.size >= TWO_LAYOUTS and runner.on_cpu() else None
-        response, fitted, weight = np.array([y[some], mu[some], weights[some]], exact)[:, None]
+        response, fitted, weight = np.array([self.model.y[some], self._mu[some], self._weights[some]], exact)[:, None]
         return Rows(values.T.copy(), response, fitted, weight, again, sparse)
 
-    zero, likely = 0 * pilot.centre, _whole_vectors(kept * LIKELY_SDS / (X.shape[1] ** 0.5 + SAFE_SDS))
-    if whole := kept == len(y):
-        likely = _whole_vectors(UNGUARDED_SDS * X.size**0.5)
-    if whole and (not factors or model.outcome.corners != 1 or 2 * likely > kept):
-        return Screen(rows(slice(None), np.float64), rows(slice(None), np.float32, True), 0.0, zero, zero, None, None)
-    safety = np.where(weights > 0, margins(model.outcome, y, mu, row_variances(X, pilot.root)), 1 / TINY)
-    order = np.argpartition(safety, [likely, kept - whole])
+    def margins(self) -> np.ndarray:
+        """Each row's. One without weight never bends."""
+        found = margins(self.model.outcome, self.model.y, self._mu, row_variances(self.model.X, self.root))
+        return np.where(self._weights > 0, found, 1 / TINY)
+
+    def loss_without(self, some: np.ndarray) -> float:
+        """Of the other rows."""
+        return float(self._without(some) @ self.model.outcome.loss(self.model.y, self._mu, self.model.tau))
+
+    def gradient_without(self, some: np.ndarray) -> np.ndarray:
+        """Of the other rows' loss."""
+        slopes = self.model.outcome.slope(self.model.y, self._mu, self.model.tau)
+        return np.asarray(transposed(self.model.X, self._without(some) * slopes))
+
+    def _without(self, some: np.ndarray) -> np.ndarray:
+        weights = self._weights.copy()
+        weights[some] = 0
+        return weights
+
+
+def _whole(at: _AtPilot) -> Screen:
+    """Every row is near. They all steer too, unless a factor has made them so many."""
+    rows, columns = at.model.X.shape
+    likely, zero = _whole_vectors(UNGUARDED_SDS * (rows * columns) ** 0.5), np.zeros(columns)
+    nearest: np.ndarray | slice = slice(None)
+    pull = zero
+    if at.factors and at.model.outcome.corners == 1 and 2 * likely <= rows:
+        nearest = np.sort(np.argpartition(at.margins(), likely)[:likely])
+        pull = at.gradient_without(nearest)
+    return Screen(at.rows(slice(None), np.float64), at.rows(nearest, np.float32, True), 0.0, zero, pull, None, None)
+
+
+def _guarded(at: _AtPilot, kept: int) -> Screen:
+    """With the region in which only the kept rows can bend."""
+    columns, safety = at.model.X.shape[1], at.margins()
+    likely = _whole_vectors(kept * LIKELY_SDS / (columns**0.5 + SAFE_SDS))
+    order = np.argpartition(safety, [likely, kept])
     near, nearest = np.sort(order[:kept]), np.sort(order[:likely])
-    losses, slopes = weights * model.outcome.loss(y, mu, model.tau), weights * model.outcome.slope(y, mu, model.tau)
-    slopes[nearest] = 0
-    pull = transposed(X, slopes)
-    if whole:
-        return Screen(rows(slice(None), np.float64), rows(nearest, np.float32, True), 0.0, zero, pull, None, None)
-    losses[near] = slopes[near] = 0
     inner, outer = safety[order[[likely, kept]]]
-    whiten = np.linalg.inv(pilot.root) / outer
+    whiten = np.linalg.inv(at.root) / outer
     return Screen(
-        near=rows(near, np.float32 if kept * X.shape[1] >= BEYOND_CACHE and not factors else np.float64),
-        nearest=rows(nearest, np.float32, True),
-        constant=losses.sum(),
-        linear=transposed(X, slopes),
-        pull=pull,
+        near=at.rows(near, np.float32 if kept * columns >= BEYOND_CACHE and not at.factors else np.float64),
+        nearest=at.rows(nearest, np.float32, True),
+        constant=at.loss_without(near),
+        linear=at.gradient_without(near),
+        pull=at.gradient_without(nearest),
         metric=whiten.T @ whiten,
-        core=min(1.0, CORE * X.shape[1] * (inner / outer) ** 2),
+        core=min(1.0, CORE * columns * (inner / outer) ** 2),
     )
 
 

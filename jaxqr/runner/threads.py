@@ -110,14 +110,23 @@ def _blas() -> Any:
 @contextlib.contextmanager
 def progress(total: int, unit: str, show: bool | None = None, done: int = 0) -> Iterator[Any]:
     """A bar with the time remaining. By default it appears in terminals and notebooks, for long jobs."""
-    from tqdm import tqdm
-
     if show is None:
         show = sys.stderr.isatty() or "ipykernel" in sys.modules
     options = {"delay": 1.5, "miniters": 0, "leave": False, "smoothing": 0.05}
-    with tqdm(total=total, initial=done, unit=unit, disable=not show, **options) as bar:
+    with _bar_class()(total=total, initial=done, unit=unit, disable=not show, **options) as bar:
         outer = _bar.set(bar)
         try:
             yield bar
         finally:
             _bar.reset(outer)
+
+
+@functools.cache
+def _bar_class() -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        """With a lock for threads. tqdm's own serves processes too, and starts one to watch over it."""
+
+    Bar.set_lock(threading.RLock())
+    return Bar

@@ -49,7 +49,14 @@ def table(case):
 
 def fit(case):
     data = frame(case)
-    times, result = cold_and_warm(lambda: jaxqr.fit("y ~ .", data, case.taus, **options(case)))
+
+    def call():
+        found = jaxqr.fit("y ~ .", data, case.taus, **options(case))
+        if case.section == "conquer":  # which gives intervals
+            found.summary()
+        return found
+
+    times, result = cold_and_warm(call)
     beta = result.posterior["beta"].to_numpy()
     return times | ess(beta.reshape(*beta.shape[:2], -1))
 

@@ -41,6 +41,13 @@ def test_a_formula_does_not_remember_other_data():
     assert [build("y ~ x", DATA.assign(x=x)).terms[1] for x in kinds] == ["x", "x[T.1]", "x"]
 
 
+def test_the_frame_keeps_the_datas_order_and_is_apart_from_the_matrix():
+    design = build("y ~ b + x", DATA)
+    assert list(design.frame) == ["y", "x", "b"]
+    design.frame.iloc[:, :] = -1.0
+    np.testing.assert_array_equal(design.X[:, 1:], DATA[["b", "x"]])
+
+
 def test_a_design_keeps_its_own_copy():
     data = {"x": np.arange(5.0), "y": np.arange(5.0)}
     design = build("y ~ x", data)

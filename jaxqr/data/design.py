@@ -156,7 +156,7 @@ class Design:
             self._refuse_changed_functions(spec, fitted)
         numbers = table.numbers(used) if self._all_floats else {}
         if len(numbers) == len(used) and (floats := frames.as_floats(numbers)) is not None:
-            return matrices.again(spec, floats.frame)
+            return matrices.again(spec, floats.frame if spec.unproven else floats)
         frame = table.select(used or table.names[:1])
         complete = expressions.complete(frame, used)
         X = np.full((len(frame), len(spec.column_names)), np.nan)
@@ -199,9 +199,10 @@ def build(formula: str, data: Data, learns_smooths: bool = False, /, **roles: st
         named[f"{LABELS_IN}{name}"] = _column_name(name, table, "group column")
     for role, name in named.items():
         used[name] = Use(_holds_labels(role) and (name not in used or used[name].label))
+    layout = [*list(used)[1:], *list(used)[:1]]  # the response's column was first
     used = {name: used[name] for name in [*table.names, *derived.columns] if name in used}
 
-    rows: frames.Rows | None = None if derived.columns else _ready(table, used, named)
+    rows: frames.Rows | None = None if derived.columns else _ready(table, used, named, layout)
     if rows is None:
         rows = frame = _cleaned(derived.select(used), used, named)
         row_names = frame.index if table.index is None else table.index
@@ -269,10 +270,15 @@ def _column_name(name: object, table: frames.Table, role: str) -> str:
     return str(name)
 
 
-def _ready(table: frames.Table, used: dict[str, Use], named: dict[str, str]) -> frames.Unframed | None:
-    """The columns, if every row is usable. Plain numbers need none of the checks that the others get."""
+def _ready(
+    table: frames.Table, used: dict[str, Use], named: dict[str, str], layout: list[str]
+) -> frames.Unframed | None:
+    """The columns, if every row is usable. Plain numbers need none of the checks that the others get.
+
+    They are laid out with the predictors first, so that a plain design matrix needs no second copy.
+    """
     labels = {name for role, name in named.items() if _holds_labels(role)}
-    rows = frames.as_floats(table.numbers(name for name, use in used.items() if not use.label and name not in labels))
+    rows = frames.as_floats(table.numbers(name for name in layout if not used[name].label and name not in labels))
     if rows is None or len(rows) < 2:
         return None
     if "weights" in named and not (named["weights"] in rows.floats and rows.floats[named["weights"]].min() > 0):
@@ -280,7 +286,8 @@ def _ready(table: frames.Table, used: dict[str, Use], named: dict[str, str]) -> 
     if others := {name: table.series(name) for name in used if name not in rows.floats}:
         if any(len(column) != len(rows) or column.hasnans for column in others.values()):
             return None
-        rows.join(_clean_columns(_undisguised(others, used, named), used, named), used)
+        others = _clean_columns(_undisguised(others, used, named), used, named)
+    rows.join(others, used)
     return rows
 
 

@@ -26,13 +26,18 @@ class Unframed:
     """Clean columns. pandas takes as long to frame them as a small fit takes to solve, so that waits until needed."""
 
     def __init__(self, names: list[str], block: np.ndarray) -> None:
+        """The `block` has a row of ones, and then one for each name."""
         self._names, self._block = names, block
-        self.floats = {name: block[j] for j, name in enumerate(names)}
+        self.floats = {name: block[j] for j, name in enumerate(names, 1)}
         self._others: Mapping[str, pd.Series] = {}
 
     def join(self, others: Mapping[str, pd.Series], order: Iterable[str]) -> None:
-        """Take in columns that are not plain numbers."""
+        """Take in any columns that are not plain numbers, and the order that a frame is to have."""
         self._others, self._names = others, list(order)
+
+    def after_ones(self, names: list[str]) -> np.ndarray | None:
+        """A column of ones and the named ones, if they lie in that order and so need no copy."""
+        return self._block[: len(names) + 1].T if list(self.floats)[: len(names)] == names else None
 
     def __len__(self) -> int:
         return self._block.shape[1]
@@ -50,12 +55,10 @@ class Unframed:
     @functools.cached_property
     @one_at_a_time
     def frame(self) -> pd.DataFrame:
-        """The same columns."""
+        """A copy of the columns."""
         if self._others:
-            return pd.DataFrame(
-                {name: self._others.get(name, self.floats.get(name)) for name in self._names}, copy=False
-            )
-        return pd.DataFrame(self._block.T, columns=self._names, copy=False)
+            return pd.DataFrame({name: self._others.get(name, self.floats.get(name)) for name in self._names})
+        return pd.DataFrame(np.array([self.floats[name] for name in self._names]).T, columns=self._names, copy=False)
 
 
 type Rows = pd.DataFrame | Unframed
@@ -109,9 +112,9 @@ class Table:
 
 def as_floats(numbers: Mapping[str, Operand]) -> Unframed | None:
     """A copy of a table's `numbers`, if they are of one length and need no cleaning."""
-    if len(set(map(len, numbers.values()))) != 1:
+    if len(lengths := set(map(len, numbers.values()))) != 1:
         return None
-    block = np.array(list(map(np.asarray, numbers.values())), float)
+    block = np.array([np.ones(lengths.pop()), *map(np.asarray, numbers.values())], float)
     ordinary = block.size and block.min() > -EXACT and block.max() < EXACT  # false for NaN too
     return Unframed(list(numbers), block) if ordinary else None
 

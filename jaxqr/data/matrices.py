@@ -88,7 +88,8 @@ def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: frames.Row
         categories = {factor for term in coded_terms for factor in term} - spec.numeric
         spec.dummies = {factor: values[factor].dtype.categories.tolist()[1:] for factor in categories}
         spec.column_names = [name for term in terms for name in _column_names(term, spec)]
-        return _products(spec, values, len(frame)), spec
+        shared = _as_stored(spec, frame) if isinstance(frame, frames.Unframed) else None
+        return _products(spec, values, len(frame)) if shared is None else shared, spec
 
     marks = {factor: f"{_MARK}{number}{_MARK}" for number, factor in enumerate(values)}
     marked = [
@@ -105,7 +106,7 @@ def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: frames.Row
     return _finite(np.asarray(matrix.__wrapped__, float), spec), spec
 
 
-def again(spec: Spec, frame: pd.DataFrame) -> np.ndarray:
+def again(spec: Spec, frame: frames.Rows) -> np.ndarray:
     """The matrix for a frame whose columns are of the same kinds as the first one's."""
     values = {}
     for factor, node in spec.nodes.items():
@@ -171,6 +172,15 @@ def _width(value: Operand) -> int:
     if isinstance(value, pd.Series):
         return len(value.cat.categories) if value.dtype == "category" else 1
     return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
+
+
+def _as_stored(spec: Spec, rows: frames.Unframed) -> np.ndarray | None:
+    """The matrix without a copy, if its terms are an intercept and the first of the rows' own columns."""
+    if spec.terms[0] != INTERCEPT:
+        return None
+    nodes = [spec.nodes[term[0]] if len(term) == 1 else None for term in spec.terms[1:]]
+    names = [node.text for node in nodes if isinstance(node, Column)]
+    return rows.after_ones(names) if len(names) == len(nodes) else None
 
 
 def _products(spec: Spec, values: dict[Factor, Operand], rows: int) -> np.ndarray:

@@ -39,7 +39,7 @@ def about_data(design: Design, dataset: Dataset, levels: np.ndarray) -> None:
     if np.count_nonzero(ordered[allowed:] == ordered[:-allowed]):
         values, counts = np.unique(ordered, return_counts=True)
         warn(
-            f"{design.response} has heavy ties: {counts.max()} of {rows} rows equal {values[counts.argmax()]:.15g}. "
+            f"{design.response} has heavy ties: {counts.max()} of {rows} rows equal {values[counts.argmax()]:z.15g}. "
             "Its quantiles move in steps and intervals are unreliable; for counts, use outcome=outcomes.Count()"
         )
     if (extreme := rows * beyond < FEWEST_BEYOND).any():

@@ -32,7 +32,7 @@ from jaxqr.terms import GroupEffects, RandomIntercept, Term
 
 MOST_SKIPPED = 0.5  # of a chain's sweeps, beyond which it has failed
 SMOOTH_DRAWS = 200  # for a smooth's mean, which needs draws only if it is monotone
-LARGE_COLUMNS, LARGE_VALUES = 16, 8000  # of X, from which independent proposals beat a CPU's batch of trajectories
+LARGE = 2000  # values of X, from which independent proposals beat a CPU's batch of trajectories
 
 
 @functools.partial(runner.program, one_core=True)
@@ -162,7 +162,7 @@ class Default(Bayesian):
         plans = build(spec, datasets, tile.tau.tolist(), few_lanes=False)
         if all(plan.is_normal for plan in plans):
             summary = _independent(plans, tile)
-        elif spec.moves == "auto" and runner.on_cpu() and _is_large(tile.data.X[0]):
+        elif spec.moves == "auto" and runner.on_cpu() and tile.data.X[0].size >= LARGE:
             summary = _one_by_one(plans, tile)
         else:
             summary = _chained(plans, tile)
@@ -170,10 +170,6 @@ class Default(Bayesian):
             summary = _with_terms(summary, plans, tile)
         size, settled = np.array([plan.restore.size for plan in plans]), np.array([plan.settled for plan in plans])
         return Sampled(summary, size, settled, datasets)
-
-
-def _is_large(X: np.ndarray) -> bool:
-    return X.shape[1] >= LARGE_COLUMNS and X.size >= LARGE_VALUES
 
 
 def _chained(plans: list[Plan], tile: Tile) -> Summary:

@@ -318,3 +318,11 @@ def test_a_request_that_cannot_fit_is_refused():
     wide = {"y": np.arange(500_000.0), "id": np.arange(500_000)}
     with pytest.raises(ValueError, match=r"500,001 columns would need about [\d,]+ GB"):
         jaxqr.rq("y ~ C(id)", wide)
+
+
+def test_the_value_that_is_no_number_is_named():
+    x, y = ["1", "2,5", "3", "4", "unknown", "6"], np.arange(6.0) ** 2
+    with pytest.raises(ValueError, match="such as 'unknown'"):
+        jaxqr.rq("y ~ x", {"x": x, "y": y})
+    with pytest.raises(ValueError, match="holds 'unknown'"):
+        jaxqr.rq("y ~ x", line()).predict({"x": [1.0, "unknown"]})

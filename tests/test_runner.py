@@ -24,6 +24,7 @@ data = pd.DataFrame({"x": rng.normal(size=60), "y": rng.normal(size=60)})
 WORK = {
     "rq": lambda: jaxqr.rq("y ~ x", data),
     "fit": lambda: jaxqr.fit("y ~ x", data),
+    "compiled fit": lambda: jaxqr.fit("y ~ x", data, moves="marginal"),
     "rq_many": lambda: jaxqr.rq_many(data[["x"]], data.y),
     "sample": lambda: jaxqr.sample(jax.random.key(0), data[["x"]].to_numpy(), data.y.to_numpy(), 0.5, draws=5),
     "study": lambda: jaxqr.run_study("sparse", tempfile.mkdtemp(dir=".")),
@@ -48,11 +49,11 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("fit", dict.fromkeys(["fit", "rq", "rq_many", "sample", "study"], "refused") | {"predict": "works"}),
+        ("compiled fit", dict.fromkeys(["fit", "rq", "rq_many", "sample", "study"], "refused") | {"predict": "works"}),
         pytest.param("sample", dict.fromkeys(["sample", "fit", "study"], "refused"), marks=pytest.mark.slow),
-        ("", {"rq": "works"}),
+        ("fit", {"rq": "works", "fit": "works"}),
     ],
-    ids=["after a fit", "after sample", "before JAX has started"],
+    ids=["after a compiled fit", "after sample", "before JAX has started"],
 )
 def test_a_forked_worker_works_or_says_to_spawn(before, after, tmp_path):
     command = [sys.executable, "-c", FORKED, before, *after]

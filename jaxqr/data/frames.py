@@ -276,7 +276,8 @@ def like(column: pd.Series, model: pd.Series, label: bool, free: bool) -> pd.Ser
     refuse_disguised(column)
     cleaned = clean(column, False) if column.notna().any() else pd.Series(np.nan, column.index)
     if cleaned.dtype == "category":
-        raise ValueError(f"column {column.name!r} held numbers in the fit, but holds {column.iloc[0]!r}")
+        odd = _least_like_a_number(cleaned.dtype.categories.astype(str))
+        raise ValueError(f"column {column.name!r} held numbers in the fit, but holds {odd!r}")
     check(cleaned)
     return cleaned.astype(bool) if model.dtype == bool and cleaned.isin((0, 1)).all() else cleaned
 
@@ -292,9 +293,8 @@ def refuse_disguised(column: pd.Series) -> pd.Series:
     if _mostly(_DATE, texts):
         raise ValueError(_dates(name))
     if _mostly(_NUMBER, texts):
-        odd = values[pd.isna(pd.to_numeric(values, errors="coerce"))]
         raise ValueError(
-            f"column {name!r} holds numbers stored as text, such as {(odd if len(odd) else values)[0]!r}: "
+            f"column {name!r} holds numbers stored as text, such as {_least_like_a_number(values)!r}: "
             f"convert it to numbers, or write C({name}) if it holds categories"
         )
     if len(values) > max(50, rows / 2):
@@ -303,6 +303,12 @@ def refuse_disguised(column: pd.Series) -> pd.Series:
             f"leave it out, or write C({name}) if each needs a coefficient"
         )
     return column
+
+
+def _least_like_a_number(texts: pd.Index) -> str:
+    """The one to blame for a column that is not numeric."""
+    unread = texts[~np.isfinite(pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan))]
+    return str([*unread[~unread.str.fullmatch(_NUMBER)], *unread, *texts][0])
 
 
 def _mostly(pattern: str, texts: list[str]) -> bool:

@@ -1,5 +1,7 @@
 """Inputs on which quantile regression tools commonly go wrong, in `fit` and `rq` alike."""
 
+import warnings
+
 import jax
 import matplotlib
 import numpy as np
@@ -12,6 +14,7 @@ from samples import agree, frame, line, mostly_slow
 
 import jaxqr
 from jaxqr import JaxqrWarning, priors
+from jaxqr.fitting import samplers
 
 pytestmark = pytest.mark.filterwarnings("error")
 both = pytest.mark.parametrize("fit", [jaxqr.fit, jaxqr.rq], ids=["fit", "rq"])
@@ -326,3 +329,13 @@ def test_the_value_that_is_no_number_is_named():
         jaxqr.rq("y ~ x", {"x": x, "y": y})
     with pytest.raises(ValueError, match="holds 'unknown'"):
         jaxqr.rq("y ~ x", line()).predict({"x": [1.0, "unknown"]})
+
+
+@pytest.mark.parametrize(("share", "slope"), [(1.0, 2), (0.7, 2), (1.0, 0)])
+def test_tall_data_that_lie_on_a_line_need_no_chain(share, slope, monkeypatch):
+    data = line(9000)
+    data["y"] = data["y"].where(data.index >= share * 9000, 1 + slope * data["x"])
+    monkeypatch.setattr(samplers, "Chains", None)
+    with warnings.catch_warnings(action="ignore"):
+        found = jaxqr.fit("y ~ x", data, [0.3, 0.5]).coef
+    np.testing.assert_allclose(found, [[1, 1], [slope, slope]], rtol=0, atol=1e-10)

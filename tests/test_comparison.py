@@ -104,3 +104,21 @@ def test_kfold_is_the_loss_of_fits_without_each_fold(most_values, monkeypatch):
     found = len(data) * fit._pointwise("kfold", 3).values.T
     assert np.abs(found - expected).mean() < 0.01
     np.testing.assert_allclose(found.mean(0), expected.mean(0), rtol=0.003)
+
+
+@pytest.mark.filterwarnings("ignore::jaxqr.JaxqrWarning")
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("I(1e6 + y) ~ x + offset(z)", {"weights": "w", "cluster": "g"}),
+        ("round(y) ~ 0 + x", {}),
+        ("I(y + 1e12 * (w < 0.52)) ~ x", {}),
+        ("I(2 * x) ~ x", {}),
+    ],
+)
+def test_folds_that_start_from_their_fit_end_where_others_do(formula, options):
+    fit, fold = jaxqr.fit(formula, sample(8200), [0.1, 0.5], **options), np.arange(8200) % 3
+    near = folds.near_its_fit(fit._dataset, fit.settings, fit._draws["beta"], [level.rate for level in fit._chosen])
+    started, afresh = (folds.held_out(dataset, fit.settings, fold, 1) for dataset in (near, fit._dataset))
+    gaps = np.sqrt(((started - afresh) ** 2).mean(1))
+    assert near.guesses and (gaps < 0.3 * fit.summary()["se"].groupby("tau").max() + 1e-9).all()

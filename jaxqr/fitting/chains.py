@@ -12,7 +12,7 @@ from jax import Array
 from jaxqr import runner
 from jaxqr.core.axes import Draws, Seeds
 from jaxqr.fitting.settings import Settings
-from jaxqr.kernels import sweep
+from jaxqr.kernels import marginal, sweep
 from jaxqr.kernels.model import Model, State
 from jaxqr.plan import lanes, padding
 from jaxqr.plan.build import Plan
@@ -21,6 +21,7 @@ SECONDS = 0.25  # in one compiled call: Ctrl-C waits no longer
 FIRST_WORK = 1e8  # in the first call, before the pace is known
 BUFFER, MOST_SLOTS = 2**21, 1024  # values and draws that one call may return
 CALL_WORK, ROW_WORK, FACTOR_SPEED, SCAN_PASSES = 2000, 20, 8, 4  # a rough cost in multiplications: see `Chains.work`
+USUAL_STEPS = 8  # of a trajectory, which that cost allows for
 LARGE = 2**13  # values, from which an array is placed on the device once rather than sent with each call
 
 
@@ -50,6 +51,7 @@ class Chains:
         batches = lanes.batches(plans, copies, width, settings.warmup, normals)
         model, total = batches[0].model, len(plans) * copies
         rows = rows if model.screen is None else model.screen.near.y.shape[-1]
+        self._screened_by = len(model.X) / rows
         factoring = min(rows, columns) / FACTOR_SPEED if model.pilot is None and model.prior.moves_jointly else 0
         self._pass_work, self._factoring, self._count = total * rows * (columns + ROW_WORK), factoring, count
         self._taken, self._counting = 0, threading.Lock()  # sweeps, summed over the batches
@@ -68,7 +70,13 @@ class Chains:
     def work(self) -> float:
         """Of a sweep of all the chains, so far: a pass over X, and a factorisation or else a scan."""
         spared = np.mean([np.max(state.spared) / max(state.sweep, 1) for state in self._states])
-        return float(CALL_WORK + self._pass_work * (1 + (1 - spared) * self._factoring + spared * SCAN_PASSES))
+        passes = 1 + (1 - spared) * self._factoring + spared * SCAN_PASSES
+        return float(CALL_WORK + self._pass_work * passes * np.mean([self._detour(state) for state in self._states]))
+
+    def _detour(self, state: State) -> float:
+        """The cost of its trajectories over the usual. Those with the most steps have mostly left their screen."""
+        steps = 0 if state.tuning is None else np.ceil(marginal.LENGTH / np.exp(state.tuning.log_step)).max()
+        return float(max(1, steps / USUAL_STEPS) * (self._screened_by if steps >= marginal.MOST_STEPS else 1))
 
     @property
     def skipped(self) -> float:

@@ -28,6 +28,7 @@ from jaxqr.fitting import (
     storage,
 )
 from jaxqr.fitting.fitted import QUALITY, SPREADS, Fact, Fitted
+from jaxqr.fitting.folds import near_its_fit
 from jaxqr.fitting.naming import Labels
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.grouped.impute import Noise
@@ -304,10 +305,11 @@ class Fit(Fitted):
         )
 
     def _pointwise(self, method: str, folds: int = 10) -> comparison.Pointwise:
+        rates = [level.rate for level in self._chosen] if self._chosen else [None] * len(self.levels)
         if method == "loo":
-            rates = [level.rate for level in self._chosen] if self._chosen else [None] * len(self.levels)
             return comparison.leave_one_out(self._dataset, self.levels, self._draws, rates)
-        return comparison.k_fold(self._dataset, self.settings, folds, self.thin)
+        dataset = near_its_fit(self._dataset, self.settings, self._draws["beta"], rates)
+        return comparison.k_fold(dataset, self.settings, folds, self.thin)
 
     def _level(self, tau: Any) -> int:
         checks.choice("tau", checks.levels(tau)[0].item(), self.levels.tolist())

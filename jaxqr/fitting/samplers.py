@@ -32,7 +32,7 @@ def cost(rows: int, columns: int, settings: Settings) -> runner.Cost:
 
 
 class Direct:
-    """Independent draws for a plan that `is_normal`."""
+    """Independent draws for a plan that `is_normal` or `fits_exactly`."""
 
     work, correlation_time = 0.0, 1.0
 
@@ -57,7 +57,7 @@ class Sampler:
 
         def alone(index: int) -> Direct | Metropolis | None:
             plan, rng = plans[index], streams[index]
-            if normal:
+            if normal or plan.fits_exactly:
                 return Direct(plan, settings.chains, rng)
             if settings.moves != "auto" or not trial.is_worth_trying(plan):
                 return None

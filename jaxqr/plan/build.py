@@ -28,6 +28,7 @@ from jaxqr.terms.smooth import SmoothColumns
 MOST_CROWDING = 1.5  # beyond it, the unshrunk fit is too noisy to bend a shrinkage prior's loss around
 TEXTBOOK_WEAK_SD = 10.0  # times the root mean square of y, beside a stated scale
 LATENT_TERM_SCALE = 2.5  # of the prior on a term's sd, when y has no units
+NO_NOISE, NO_SIZE = 1e-11, 1e-29  # a few times the least σ of a pilot: over the fit's size, and if that is zero
 SMOOTHS_STREAM = 5  # of a seed: the chains and the prior take earlier ones
 JOINT_ROWS = 4  # for each column, from which a move of all the coefficients at once is often accepted
 
@@ -66,8 +67,18 @@ class Plan(NamedTuple):
             return self.smooths.whole and self.calibrated.weights is None
         return self.groups is not None
 
+    @property
+    def fits_exactly(self) -> bool:
+        """Whether the rows near the quantile lie on it but for rounding, in which a chain would only get stuck."""
+        if not (self.weak and self.calibrated) or self.model.terms or self.smooths or self.groups:
+            return False
+        return bool(self.calibrated.sigma < NO_NOISE * np.linalg.norm(self.calibrated.centre) + NO_SIZE)
+
     def normal_draws(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Of β, if it `is_normal`."""
+        """Of β, if it `is_normal` or `fits_exactly`."""
+        if self.fits_exactly and self.start:
+            (origin, matrix, _), (centre, _, root) = self.restore, self.start
+            return np.asarray(origin + matrix @ centre + rng.normal(size=(*shape, len(root))) @ (matrix @ root).T)
         if self.smooths:
             return self.smooths.of_beta(rng, shape)
         assert self.groups is not None

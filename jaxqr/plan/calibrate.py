@@ -15,6 +15,7 @@ from jaxqr.plan.dataset import Dataset, stacked
 from jaxqr.plan.fence import fenced_pilot, within_reach
 from jaxqr.plan.locate import locate
 from jaxqr.plan.offload import on_device
+from jaxqr.plan.pilot import Guess
 from jaxqr.plan.problems import Problems
 from jaxqr.plan.sandwich import sandwich
 from jaxqr.priors import Normal
@@ -120,7 +121,10 @@ def _calibrate(
         problems, completion = counts.completed(problems, [one.units for one in datasets])
     elif not problems.outcome.convex:
         problems = made_convex(problems)
-    problems, pilot = (problems, locate(problems)) if select and not problems.terms else fenced_pilot(problems)
+    if select and not problems.terms:
+        pilot = locate(problems)
+    else:
+        problems, pilot = fenced_pilot(problems, _guess(datasets, levels))
     found, mu = sandwich(problems, pilot, datasets[0].dependence, completion), pilot.fitted(problems)
     sigma = pilot.sigma / rate.temperature(problems)
     explained, weights = mu - problems.offset, problems.weights / total(problems.weights)
@@ -155,6 +159,12 @@ def _calibrate(
     }
     fields = arrays | {name: values[:, 0] for name, values in numbers.items()}
     return [Calibrated(**{name: values[k] for name, values in fields.items()}) for k in range(len(levels))]
+
+
+def _guess(datasets: Sequence[Dataset], levels: Sequence[float]) -> Guess | None:
+    """The data sets' own, as a batch."""
+    each = [one.guesses[tau] for one, tau in zip(datasets, levels, strict=True) if one.guesses]
+    return Guess(*map(np.array, zip(*(one[:3] for one in each), strict=True))) if each else None
 
 
 def _picks(datasets: Sequence[Dataset]) -> np.ndarray:

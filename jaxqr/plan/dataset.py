@@ -14,6 +14,7 @@ from jaxqr.data.basis import Basis
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.algebra import typical_size
 from jaxqr.plan.dependence import Dependence
+from jaxqr.plan.pilot import Guess
 from jaxqr.plan.problems import Problems
 from jaxqr.terms.base import Columns
 
@@ -56,6 +57,7 @@ class Dataset:
     terms: Sequence[Columns] = ()
     dependence: Dependence = dataclasses.field(default_factory=Dependence)
     extra: np.ndarray | None = None  # what groups whose effects have been taken out of y add to β's covariance
+    guesses: Mapping[float, Guess] | None = None  # for each level's pilot, from a fit of nearly the same rows
 
     @property
     def net(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from jaxqr.plan import rate
 from jaxqr.plan.curvature import leverages
 from jaxqr.plan.dependence import Dependence
 from jaxqr.plan.locate import locate
-from jaxqr.plan.pilot import Estimate
+from jaxqr.plan.pilot import Estimate, Guess
 from jaxqr.plan.problems import Problems
 from jaxqr.plan.sandwich import sandwich
 
@@ -19,7 +19,7 @@ GROUP_FENCE = 5.0  # noise sds around a fit with terms
 OUT_OF_REACH = 1e7  # posterior sds. No draw goes so far, and a sum of losses that holds such a value keeps its digits
 
 
-def fenced_pilot(problems: Problems) -> tuple[Problems, Estimate]:
+def fenced_pilot(problems: Problems, guess: Guess | None = None) -> tuple[Problems, Estimate]:
     """The pilot, and the problems with wild responses brought nearer wherever the classical fit stays the same.
 
     If such rows almost balance the others in a subgroup, the loss is nearly flat all the way to them,
@@ -32,10 +32,10 @@ def fenced_pilot(problems: Problems) -> tuple[Problems, Estimate]:
     centre, reach = np.array([ordinary_range(y, GAP) for y in net]).T[..., None]
     far = abs(net - centre) > GAP * reach
     if not far.any() or not (far := far & ~_own_population(problems, far)).any():
-        return problems, locate(problems)
+        return problems, locate(problems, guess=guess)
     nearer = np.where(far, problems.offset + centre + np.sign(net - centre) * GAP * reach, problems.y)
     tried = problems._replace(y=nearer)
-    pilot = locate(tried)
+    pilot = locate(tried, guess=guess)
     way = np.sign(net - centre) * (pilot.fitted(tried) - problems.offset - centre) / (GAP * reach)
     if not (carried := (far & (way > CARRIED) & (problems.weights > 0)).any(-1, keepdims=True)).any():
         return tried, pilot

@@ -12,10 +12,10 @@ FEWEST_ROWS, ROWS_A_COLUMN, BEYOND_A_COLUMN = 8000, 200, 40  # below any of thes
 ROUGH = 10.0  # the slack in the tolerances of a pilot that is only a start
 
 
-def locate(problems: Problems, slack: float = 1.0) -> Estimate:
+def locate(problems: Problems, slack: float = 1.0, guess: Guess | None = None) -> Estimate:
     """The settled pilot."""
     with on_device(problems.X):
-        return approximate(problems, from_sample(problems), slack)
+        return approximate(problems, guess or from_sample(problems), slack)
 
 
 def from_sample(problems: Problems) -> Guess | None:

@@ -10,7 +10,7 @@ import jaxqr
 from jaxqr import priors
 from jaxqr.core import target
 from jaxqr.data import design
-from jaxqr.fitting import inputs, samplers
+from jaxqr.fitting import convergence, inputs, samplers
 from jaxqr.plan import build, proposals, sparse, trial
 from jaxqr.sampling import Draws
 from jaxqr.spec import Spec
@@ -166,3 +166,12 @@ def test_draws_that_are_not_diagnosed_pass_the_rule(monkeypatch):
         table = jaxqr.fit("y ~ .", frame(X, X[:, 0] + rng.standard_t(3, rows)), tau, thin=1).summary()
         assert np.isfinite(bounds[0]) and table[["ess_bulk", "ess_tail"]].min(axis=None) > 4000 / bounds[0].item() / 1.5
         assert table.r_hat.max() < 1.01 or bounds[0] > 5
+
+
+def test_only_doubtful_levels_run_longer(monkeypatch):
+    plain, best = jaxqr.fit("y ~ x", line(), [0.2, 0.5, 0.8]), trial.best
+    monkeypatch.setattr(trial, "best", lambda plan, *rest: None if plan.model.tau == 0.5 else best(plan, *rest))
+    monkeypatch.setattr(convergence, "_enough", lambda _: 3000)  # which trajectories' tails reach only when thinned
+    longer = jaxqr.fit("y ~ x", line(), [0.2, 0.5, 0.8])
+    assert longer.thin > 1 and longer.summary().loc[0.5, "ess_tail"].min() > 2500
+    np.testing.assert_allclose(longer.coef[[0.2, 0.8]], plain.coef[[0.2, 0.8]], rtol=1e-12)

@@ -24,27 +24,41 @@ Diagnostics = dict[str, np.ndarray]
 
 
 def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> tuple[Draws, Diagnostics | None, int]:
-    """The draws, the coefficients' diagnostics if all were needed, and the thinning that it took."""
-    thin = settings.thin or 1
-    draws = chains.run(settings.draws, thin)
+    """The draws, the coefficients' diagnostics if all were needed, and the most thinning that a level took."""
+    draws = _finite(chains.run(settings.draws, settings.thin or 1))
     enough = settings.draws >= PLAIN_DRAWS and settings.chains * settings.draws >= PLAIN_CHAINS * PLAIN_DRAWS
     doubtful = (chains.correlation_times > PLAIN_TIME) | (not enough)
-    settings = dataclasses.replace(settings, levels=settings.levels[doubtful])
+    if doubtful.all():
+        return _converged(chains, draws, design, settings)
+    if not doubtful.any():
+        return draws, None, settings.thin or 1
+    chains.retire(~doubtful)
+    some = {name: values[:, :, doubtful] for name, values in draws.items()}
+    some, _, thin = _converged(chains, some, design, dataclasses.replace(settings, levels=settings.levels[doubtful]))
+    for name, values in some.items():
+        draws[name][:, :, doubtful] = values
+    return draws, None, thin
+
+
+def _finite(draws: Draws) -> Draws:
+    if not all(np.isfinite(values).all() for values in draws.values()):
+        raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
+    return draws
+
+
+def _converged(chains: Sampler, draws: Draws, design: Design, settings: Settings) -> tuple[Draws, Diagnostics, int]:
+    """From the chains' first draws, doubling the thinning until they pass the rule."""
+    thin = settings.thin or 1
     while True:
-        if not all(np.isfinite(values).all() for values in draws.values()):
-            raise ValueError("the sampler overflowed: check the prior, the scale and extreme values in the data")
-        if not doubtful.any():
-            return draws, None, thin
-        judged = draws if doubtful.all() else {name: values[:, :, doubtful] for name, values in draws.items()}
         last = settings.thin or thin >= MOST_THIN or 2 * thin * settings.draws * chains.work > MOST_WORK
-        last = last or _is_only_rounding(judged["beta"])
-        if last or not _has_a_poor_suspect(judged["beta"], settings):
-            diagnostics = diagnose(judged["beta"])
-            complaints = _complaints(judged, diagnostics, design, settings)
+        last = last or _is_only_rounding(draws["beta"])
+        if last or not _has_a_poor_suspect(draws["beta"], settings):
+            diagnostics = diagnose(draws["beta"])
+            complaints = _complaints(draws, diagnostics, design, settings)
             if last or not complaints:
                 break
         runner.expect(settings.draws * thin)
-        more = chains.run(settings.draws, thin)
+        more = _finite(chains.run(settings.draws, thin))
         draws, thin = {name: np.hstack([draws[name], more[name]])[:, 1::2].copy() for name in more}, 2 * thin
     if complaints:
         checks.warn(
@@ -53,7 +67,7 @@ def run_until_converged(chains: Sampler, design: Design, settings: Settings) -> 
         )
     if chains.skipped > MOST_SKIPPED:
         checks.warn("many sweeps were skipped because the design is nearly singular: remove or rescale terms")
-    return draws, diagnostics if doubtful.all() else None, thin
+    return draws, diagnostics, thin
 
 
 def _is_only_rounding(beta: np.ndarray) -> bool:

@@ -18,18 +18,18 @@ from jaxqr.outcomes import Continuous
 from jaxqr.plan.build import Plan, build, with_terms
 from jaxqr.plan.calibrate import tiles
 from jaxqr.plan.dataset import Dataset
-from jaxqr.plan.locate import FEWEST_ROWS
 from jaxqr.plan.pilot import Guess
 
 MOST_VALUES = 2**26  # of X, over the levels and folds that are being fitted at once, unless one fold has more
 FEWEST_DRAWS = 10  # of a chain, as in `fit`
+LARGE = 2**14  # values of X, from which a pilot's rounds are most of a refit
 DRAWS_A_COLUMN = 10  # from which a fit's draws show its covariance well enough for a start
 
 
 def near_its_fit(dataset: Dataset, settings: Settings, beta: np.ndarray, rates: Sequence[float | None]) -> Dataset:
-    """Tall data whose pilots start from a default fit's draws, which spares each refit half of its rounds."""
+    """Large data whose pilots start from a default fit's draws, which spares each refit half of its rounds."""
     plain = settings.prior is None and type(dataset.outcome) is Continuous and not dataset.terms and all(rates)
-    if not plain or len(dataset.y) < FEWEST_ROWS or beta[:, :, 0, 0].size < DRAWS_A_COLUMN * beta.shape[-1]:
+    if not plain or dataset.basis.X.size < LARGE or beta[:, :, 0, 0].size < DRAWS_A_COLUMN * beta.shape[-1]:
         return dataset
     (origin, size), inverse, guesses = dataset.units, dataset.basis.white.inverse, {}
     for t, tau in enumerate(settings.levels.tolist()):

@@ -66,6 +66,7 @@ class Sampler:
 
         with on_device(plans[0].model.X):
             self._alone = {k: one for k, one in enumerate(self._each(alone, range(len(plans)))) if one is not None}
+        self._active = list(range(len(plans)))
         self._chained: list[int] = []  # the other plans, once they run
         self._chains: Chains | None = None
 
@@ -89,19 +90,24 @@ class Sampler:
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
         parts = self._run_alone(draws, thin)
-        if (rest := [index for index in range(len(self._plans)) if index not in parts]) != self._chained:
+        if (rest := [index for index in self._active if index not in parts]) != self._chained:
             self._start_chains(rest)
         if self._chains:
             found = self._chains.run(draws, thin)
             if not parts:
                 return found
             parts |= {index: {name: found[name][:, :, k] for name in found} for k, index in enumerate(rest)}
-        return {name: np.stack([parts[index][name] for index in range(len(parts))], 2) for name in parts[0]}
+        return {name: np.stack([parts[index][name] for index in self._active], 2) for name in parts[self._active[0]]}
+
+    def retire(self, finished: np.ndarray) -> None:
+        """Later runs leave out these plans, which must have a finite correlation time."""
+        self._active = [index for index in self._active if not finished[index]]
+        self._alone = {index: one for index, one in self._alone.items() if not finished[index]}
 
     def _run_alone(self, draws: int, thin: int) -> dict[int, Draws]:
         """A plan whose chains got stuck, in spite of their trial, is given up."""
         alone = list(self._alone.items())
-        sweeps = draws * thin * (len(alone) == len(self._plans))  # or else `Chains` report
+        sweeps = draws * thin * (len(alone) == len(self._active))  # or else `Chains` report
 
         def of(place: int) -> Draws:
             found = alone[place][1].run(draws, thin)

@@ -73,7 +73,9 @@ def fixed(seed):
 
 def factor(seed):
     """A plain factor of 200 levels, n = 50,000"""
-    return {"fit": ours("y ~ x + C(g)", panel(200, 250, 0, seed))}
+    data = panel(200, 250, 0, seed)
+    at_the_median, _ = cold_and_warm(lambda: jaxqr.fit("y ~ x + C(g)", data).summary())
+    return {"fit": ours("y ~ x + C(g)", data), "fit, at τ = 0.5": at_the_median}
 
 
 def main():

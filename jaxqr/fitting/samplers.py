@@ -1,5 +1,6 @@
 """What draws a fit's coefficients: each plan gets the quickest sampler that suits it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -119,8 +120,9 @@ class Sampler:
         return {index: found[index] for index in self._alone}
 
     def _start_chains(self, indices: list[int]) -> None:
-        plans, settings = [self._plans[index] for index in indices], self._settings
-        self._chained = indices
+        # Chains that start again, since a plan has joined them, must not repeat their draws.
+        settings = dataclasses.replace(self._settings, seed=self._settings.seed + len(self._chained))
+        plans, self._chained = [self._plans[index] for index in indices], indices
         self._chains = Chains(plans, settings.chains, lanes.fit_width(plans), settings, self._count)
         if settings.warmup:
             runner.expect(settings.warmup)

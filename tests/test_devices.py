@@ -180,7 +180,7 @@ def test_a_card_gets_its_build_and_an_idle_one_its_reason(card, plugins, extra, 
 @pytest.mark.slow
 def test_the_check_passes(capsys):
     assert cli.main(["check"]) == 0
-    assert "All 8 checks passed" in capsys.readouterr().out
+    assert "All 9 checks passed" in capsys.readouterr().out
 
 
 def test_the_check_fails_a_wrong_sampler(capsys, monkeypatch):

@@ -111,7 +111,7 @@ def test_kfold_is_the_loss_of_fits_without_each_fold(most_values, monkeypatch):
     ("formula", "options"),
     [
         ("I(1e6 + y) ~ x + offset(z)", {"weights": "w", "cluster": "g"}),
-        ("round(y) ~ 0 + x", {}),
+        ("round(y) ~ 0 + x + z", {}),
         ("I(y + 1e12 * (w < 0.52)) ~ x", {}),
         ("I(2 * x) ~ x", {}),
     ],

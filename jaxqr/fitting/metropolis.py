@@ -30,14 +30,13 @@ class Metropolis:
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units."""
-        (origin, matrix, size), centre, root = self._restore, self._proposals.centre, self._proposals.root
         steps = self._steps * thin
         at_once = max(1, MOST_VALUES // (self._at.z.size * steps))
         parts = [self._advance(min(at_once, draws - done), steps) for done in range(0, draws, at_once)]
         z, log_weights, rise = (np.concatenate(part, 1) for part in zip(*parts, strict=True))
         self.correlation_time = _worst_correlation_time(log_weights)
-        beta = z.astype(float) @ (matrix @ root).T + (origin + matrix @ centre)
-        return {"beta": beta, "sigma": size * self._proposals.sigmas(self._rng, rise)}
+        beta = self._restore.around(self._proposals.centre, self._proposals.root, z.astype(float))
+        return {"beta": beta, "sigma": self._restore.size * self._proposals.sigmas(self._rng, rise)}
 
     def _advance(self, draws: int, steps: int) -> Points:
         runner.check_in()

@@ -42,6 +42,10 @@ class Restore(NamedTuple):
     matrix: Numeric
     size: Numeric
 
+    def around(self, centre: np.ndarray, root: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """β for the coefficients centre + root·z, with z along the last axis."""
+        return np.asarray(z @ (self.matrix @ root).T + (self.origin + self.matrix @ centre))
+
 
 class Plan(NamedTuple):
     """One problem. The model has no lane axis."""
@@ -77,8 +81,8 @@ class Plan(NamedTuple):
     def normal_draws(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Of β, if it `is_normal` or `fits_exactly`."""
         if self.fits_exactly and self.start:
-            (origin, matrix, _), (centre, _, root) = self.restore, self.start
-            return np.asarray(origin + matrix @ centre + rng.normal(size=(*shape, len(root))) @ (matrix @ root).T)
+            centre, _, root = self.start
+            return self.restore.around(centre, root, rng.normal(size=(*shape, len(root))))
         if self.smooths:
             return self.smooths.of_beta(rng, shape)
         assert self.groups is not None

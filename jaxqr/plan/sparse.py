@@ -3,6 +3,7 @@
 The kernels' coordinates mix all the columns, so they multiply by a small matrix first and by these rows after.
 """
 
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -43,11 +44,12 @@ class Factors(NamedTuple):
 
 def remembered() -> Callable[[Basis, np.ndarray], Factors | None]:
     """`factors`, found once for each X. A GPU gets none, since its dense products are quicker."""
-    known, looks_up = dict[Hashable, Factors | None](), runner.on_cpu()
+    known, looks_up, lock = dict[Hashable, Factors | None](), runner.on_cpu(), threading.Lock()
 
     def of(basis: Basis, X: np.ndarray) -> Factors | None:
-        if looks_up and identity(X) not in known:
-            known[identity(X)] = factors(basis, X)
+        with lock:  # or each level's thread would find them again
+            if looks_up and identity(X) not in known:
+                known[identity(X)] = factors(basis, X)
         return known.get(identity(X))
 
     return of

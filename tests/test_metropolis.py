@@ -10,8 +10,9 @@ import jaxqr
 from jaxqr import priors
 from jaxqr.core import target
 from jaxqr.data import design
-from jaxqr.fitting import convergence, inputs, samplers
+from jaxqr.fitting import convergence, inputs, metropolis, samplers
 from jaxqr.plan import build, proposals, sparse, trial
+from jaxqr.plan.points import Batch, Supply
 from jaxqr.sampling import Draws
 from jaxqr.spec import Spec
 
@@ -53,8 +54,8 @@ def test_weights_are_the_posterior_over_the_proposal(formula, rows, spec, forms)
     assert (factors is not None) == ("C(g)" in formula)
     with target.forms_for(forms):
         found = proposals.Proposals(model, model.pilot.centre, model.pilot.root, factors)
-        points = found.draw(rng, 300)
-        far = found.weighed(4 * points.z[:50])  # beyond the rows that were gathered at first
+        points = found.weighed(Supply(len(model.pilot.root), rng).batch(0, 300))
+        far = found.weighed(Batch.of(4 * points.z[::6]))  # beyond the rows that were gathered at first
     z = np.vstack([points.z, far.z]).astype(float)
     beta, columns = model.pilot.centre + z @ model.pilot.root.T, z.shape[1]
     loss = check(model.y - model.offset - beta @ model.X.T, 0.3) @ model.weights
@@ -66,6 +67,26 @@ def test_weights_are_the_posterior_over_the_proposal(formula, rows, spec, forms)
     wanted = 2 * columns * np.log1p((z**2).sum(1) / (3 * columns)) - minus_log
     gaps = np.concatenate([points.log_weight, far.log_weight]) - wanted
     assert np.ptp(gaps[:300]) < 1e-4 and np.ptp(gaps) < 1e-3
+
+
+@pytest.mark.parametrize("spread", [0.1, 1, 5, 50])
+def test_steps_are_accepted_as_they_would_be_one_at_a_time(spread):
+    rng = np.random.default_rng(0)
+    weights = spread * rng.normal(size=5000)
+    weights[7::500] = -np.inf
+    bars = np.append(np.inf, weights[1:] + rng.exponential(size=4999))
+    held, wanted = 0.0, []
+    for weight, bar in zip(weights, bars, strict=True):
+        wanted.append(bar > held)
+        held = weight if bar > held else held
+    assert metropolis._accepted(weights, bars).tolist() == wanted
+
+
+def test_levels_that_share_their_points_have_independent_draws():
+    fit = jaxqr.fit("y ~ x", line(), np.linspace(0.4, 0.6, 12), scale=0.5)  # which are not paired
+    slopes = fit.posterior["beta"].to_numpy()[..., 1].reshape(-1, 12).T
+    for feature in slopes, abs(slopes - slopes.mean(1, keepdims=True)):
+        assert abs(np.corrcoef(feature) - np.eye(12)).max() < Z_LIMIT * (trial.MOST_CORRELATION_TIME / 4000) ** 0.5
 
 
 def test_a_textbook_fit_matches_quadrature(steps):
@@ -129,6 +150,23 @@ def test_chains_that_get_stuck_give_way(monkeypatch, steps):
     monkeypatch.setattr(trial, "TAIL_WEIGHT", np.inf)
     shares = cells([40] * 10, 0.5, "gap", chains=32, thin=1)
     assert steps == [1] and worst_z(shares.mean(1).T, SHARES) < Z_LIMIT
+
+
+def test_chains_that_start_again_do_not_repeat_their_draws(monkeypatch):
+    """As they do when a second level gets stuck on a later run."""
+    found, run, tried = [], samplers.Sampler.run, trial.best
+
+    def twice(self, *arguments):
+        found.append(run(self, *arguments)["beta"][:, :, 0].copy())
+        monkeypatch.setattr(metropolis, "STUCK", 0)
+        found.append((draws := run(self, *arguments))["beta"][:, :, 0].copy())
+        return draws
+
+    monkeypatch.setattr(trial, "best", lambda plan, *rest: None if plan.model.tau == 0.4 else tried(plan, *rest))
+    monkeypatch.setattr(samplers.Sampler, "run", twice)
+    jaxqr.fit("y ~ x", line(), [0.4, 0.5], thin=1)
+    first, second = (draws[..., 1].ravel() for draws in found)
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
 
 
 def test_a_binary_fit_matches_quadrature(steps):

@@ -32,3 +32,8 @@ def aligned(draws: Draws) -> Draws:
     lengths = [values.shape[1] for values in draws.values()]
     kept, step = min(lengths), max(lengths) // min(lengths)
     return {name: part if part.shape[1] == kept else part[:, : step * kept : step] for name, part in draws.items()}
+
+
+def by_variable(values: np.ndarray) -> np.ndarray:
+    """The same draws, with each variable's together in memory, which is how pairing and summaries read them."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(values, (0, 1), (-2, -1))), (-2, -1), (0, 1))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxqr.core.axes import Draws
 from jaxqr.fitting.settings import Settings
 from jaxqr.inference import coupling
-from jaxqr.inference.coupling import Coupling
+from jaxqr.inference.coupling import Coupling, Principal
 from jaxqr.plan import rate
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import Calibrated
@@ -21,33 +21,44 @@ SHARED_DIRECTIONS = 4  # in which dependence adds most. The others would only ad
 
 
 def across_levels(draws: Draws, dataset: Dataset, settings: Settings, plans: list[Plan]) -> Draws:
-    """Each level keeps its own law. Effects move with the coefficients that they depend on."""
+    """Each level keeps its own law. Effects move with the coefficients that they depend on. `draws` are used up."""
     sampled = [plan.groups.plain if plan.groups else dataset for plan in plans]
     sampled = [plan.smooths.remainder(one) if plan.smooths else one for plan, one in zip(plans, sampled, strict=True)]
-    dataset = sampled[0]
-    levels, (_, matrix, inverse), size = settings.levels, dataset.basis.white, dataset.units.size
-    flat = {name: np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, -1).copy() for name, values in draws.items()}
+    flat = {name: np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, -1) for name, values in draws.items()}
+    flat = {name: np.ascontiguousarray(values) for name, values in flat.items()}  # with the draws as the last axis
     means = {name: values.mean(-1) for name, values in flat.items()}
-    white = inverse / size @ (flat["beta"] - means["beta"][..., None])
     found = [plan.calibrated for plan in plans if plan.calibrated]
     mu = np.array([one.fitted({name: means[name][t] for name in means}) for t, one in enumerate(sampled)])
-    rows = coupled(dataset, levels, means, mu, found, not settings.shrinks)
+    rows = coupled(sampled[0], settings.levels, means, mu, found, not settings.shrinks)
     if pooled := [plan.groups for plan in plans if plan.groups]:
         shared = np.array([across_imputations(pooled, rows.of_rows, direction) for direction in rows.directions.T])
         rows = rows._replace(from_rows=0 * rows.from_rows, shared=shared)
-    targets = rows.mixed(white, not settings.prior)
+    _pair(flat, means["beta"], rows, sampled[0], settings)
+    paired = {name: np.moveaxis(flat[name], -1, 0).reshape(draws[name].shape) for name in draws}
+    return {name: values if name == "beta" else np.ascontiguousarray(values) for name, values in paired.items()}
 
-    for t in range(1, len(levels)):
-        beta = coupling.reordered(flat["beta"][t], matrix @ targets[t], inverse / size)
+
+def _pair(flat: Draws, means: np.ndarray, rows: Coupling, dataset: Dataset, settings: Settings) -> None:
+    """In place, and a level at a time, so that many levels need little more memory than their draws."""
+    basis, into_white = dataset.basis, dataset.basis.white.inverse / dataset.units.size
+    scores, principals = np.empty(flat["beta"].swapaxes(0, 1).shape, np.float32), []  # they only decide an order
+    for t, beta in enumerate(flat["beta"]):
+        principals.append(principal := Principal.of(white := into_white @ (beta - means[t, :, None])))
+        scores[:, t] = rows.directions.T @ principal.axes @ principal.inverse @ white
+    rows.mix(principals, scores, not settings.prior)
+
+    for t, principal in list(enumerate(principals))[1:]:
+        old, whiten = flat["beta"][t], principal.inverse @ into_white
+        root = basis.white.matrix @ principal.root @ principal.axes.T @ rows.directions
+        beta = coupling.reordered(old, root, scores[:, t], whiten)
         if beta is None:  # try coordinates that are less collinear; a shrinkage prior's zeros must stay zeros
-            _, out, into = dataset.basis.standard if settings.shrinks else dataset.basis.white
-            other = coupling.reordered(into @ flat["beta"][t], into @ matrix @ targets[t], inverse @ out / size)
-            beta = flat["beta"][t] if other is None else out @ other
+            _, out, into = basis.standard if settings.shrinks else basis.white
+            other = coupling.reordered(into @ old, into @ root, scores[:, t], whiten @ out)
+            beta = old if other is None else out @ other
         for name in (f"{term.name}_effect" for term in dataset.terms):
-            response = flat[name][t] @ np.linalg.pinv(white[t])
-            flat[name][t] += response @ inverse / size @ (beta - flat["beta"][t])
+            response = flat[name][t] @ np.linalg.pinv(into_white @ (old - means[t, :, None]))
+            flat[name][t] += response @ into_white @ (beta - old)
         flat["beta"][t] = beta
-    return {name: np.ascontiguousarray(np.moveaxis(flat[name], -1, 0)).reshape(draws[name].shape) for name in draws}
 
 
 def coupled(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxqr import checks
-from jaxqr.core.axes import Draws, aligned
+from jaxqr.core.axes import Draws, aligned, by_variable
 from jaxqr.data.design import Design
 from jaxqr.diagnostics import diagnose
 from jaxqr.fitting import (
@@ -57,6 +57,7 @@ class Fit(Fitted):
         diagnostics: dict[str, np.ndarray] | None = None,
         dataset: Dataset | None = None,
     ) -> None:
+        draws = draws | {"beta": by_variable(draws["beta"])}  # however they came, so that sums round alike
         self._means = {name: values.mean((0, 1)) for name, values in draws.items()}
         super().__init__(design, settings.levels, self._means["beta"], settings.outcome)
         self.settings, self.thin, self._draws, self._chosen = settings, thin, draws, chosen

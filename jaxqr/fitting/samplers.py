@@ -8,16 +8,16 @@ import numpy as np
 
 from jaxqr import runner
 from jaxqr.core.axes import Draws
+from jaxqr.fitting import metropolis
 from jaxqr.fitting.chains import Chains
-from jaxqr.fitting.metropolis import Metropolis
 from jaxqr.fitting.settings import Settings
 from jaxqr.plan import lanes, screen, sparse, trial
 from jaxqr.plan.build import Plan
 from jaxqr.plan.calibrate import THREADED
 from jaxqr.plan.offload import on_device
+from jaxqr.plan.points import Supply
 
 PILOT_SECONDS, SWEEP_SECONDS = 1e-7, 5e-10  # on a core, for each value of X, and of the rows that a trajectory reads
-STUCK = 25  # a correlation time from which Hamiltonian moves do better
 LAUNCH_STEPS = 3  # a trajectory launches as many kernels as so many Gibbs sweeps
 
 
@@ -35,7 +35,7 @@ def cost(rows: int, columns: int, settings: Settings) -> runner.Cost:
 class Direct:
     """Independent draws for a plan that `is_normal` or `fits_exactly`."""
 
-    work, correlation_time = 0.0, 1.0
+    work, correlation_time, is_stuck = 0.0, 1.0, False
 
     def __init__(self, plan: Plan, copies: int, rng: np.random.Generator) -> None:
         self._plan, self._copies, self._rng = plan, copies, rng
@@ -53,17 +53,20 @@ class Sampler:
 
     def __init__(self, plans: Sequence[Plan], settings: Settings, count: Callable[[int], object]) -> None:
         self._plans, self._settings, self._count = plans, settings, count
-        streams, normal = np.random.default_rng(settings.seed).spawn(len(plans)), all(p.is_normal for p in plans)
-        factors_of = sparse.remembered()
+        root, normal = np.random.default_rng(settings.seed), all(plan.is_normal for plan in plans)
+        streams, supply, factors_of = (
+            root.spawn(len(plans)),
+            Supply(plans[0].model.X.shape[1], root),
+            sparse.remembered(),
+        )
 
-        def alone(index: int) -> Direct | Metropolis | None:
+        def alone(index: int) -> Direct | metropolis.Metropolis | None:
             plan, rng = plans[index], streams[index]
             if normal or plan.fits_exactly:
                 return Direct(plan, settings.chains, rng)
-            if settings.moves != "auto" or not trial.is_worth_trying(plan):
-                return None
-            found = trial.best(plan, factors_of(plan.basis, plan.model.X), rng)
-            return None if found is None else Metropolis(found, plan.restore, settings.chains, rng)
+            return (
+                metropolis.tried(plan, factors_of, supply, settings.chains, rng) if settings.moves == "auto" else None
+            )
 
         with on_device(plans[0].model.X):
             self._alone = {k: one for k, one in enumerate(self._each(alone, range(len(plans)))) if one is not None}
@@ -90,34 +93,41 @@ class Sampler:
 
     def run(self, draws: int, thin: int) -> Draws:
         """The last of every `thin` sweeps, `draws` times, in the data's units. Plans take the place of levels."""
-        parts = self._run_alone(draws, thin)
-        if (rest := [index for index in self._active if index not in parts]) != self._chained:
+        found = self._room(draws)
+        self._run_alone(found, draws, thin)
+        if (rest := [index for index in self._active if index not in self._alone]) != self._chained:
             self._start_chains(rest)
         if self._chains:
-            found = self._chains.run(draws, thin)
-            if not parts:
-                return found
-            parts |= {index: {name: found[name][:, :, k] for name in found} for k, index in enumerate(rest)}
-        return {name: np.stack([parts[index][name] for index in self._active], 2) for name in parts[self._active[0]]}
+            chained = self._chains.run(draws, thin)
+            if not self._alone:
+                return chained
+            for name, values in found.items():
+                values[:, :, np.searchsorted(self._active, rest)] = chained[name]
+        return found
 
     def retire(self, finished: np.ndarray) -> None:
         """Later runs leave out these plans, which must have a finite correlation time."""
         self._active = [index for index in self._active if not finished[index]]
         self._alone = {index: one for index, one in self._alone.items() if not finished[index]}
 
-    def _run_alone(self, draws: int, thin: int) -> dict[int, Draws]:
+    def _room(self, draws: int) -> Draws:
+        """β is laid out `by_variable`."""
+        plans, chains, columns = len(self._active), self._settings.chains, len(self._plans[0].restore.origin)
+        beta = np.moveaxis(np.empty((plans, columns, chains, draws)), (-2, -1), (0, 1))
+        return {"beta": beta, "sigma": np.empty((chains, draws, plans))}
+
+    def _run_alone(self, room: Draws, draws: int, thin: int) -> None:
         """A plan whose chains got stuck, in spite of their trial, is given up."""
-        alone = list(self._alone.items())
+        alone, places = list(self._alone.items()), np.searchsorted(self._active, list(self._alone))
         sweeps = draws * thin * (len(alone) == len(self._active))  # or else `Chains` report
 
-        def of(place: int) -> Draws:
-            found = alone[place][1].run(draws, thin)
-            self._count(sweeps * (place + 1) // len(alone) - sweeps * place // len(alone))
-            return found
+        def fill(k: int) -> None:
+            for name, values in alone[k][1].run(draws, thin).items():
+                room[name][:, :, places[k]] = values
+            self._count(sweeps * (k + 1) // len(alone) - sweeps * k // len(alone))
 
-        found = dict(zip(self._alone, self._each(of, range(len(alone))), strict=True))
-        self._alone = {index: one for index, one in alone if one.correlation_time < STUCK}
-        return {index: found[index] for index in self._alone}
+        self._each(fill, range(len(alone)))
+        self._alone = {index: one for index, one in alone if not one.is_stuck}
 
     def _start_chains(self, indices: list[int]) -> None:
         # Chains that start again, since a plan has joined them, must not repeat their draws.

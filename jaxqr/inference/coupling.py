@@ -4,12 +4,14 @@ Each level is sampled on its own, but their estimates come from the same rows. T
 that correlation, and each coefficient's own values are then put back in the new order (Iman and Conover 1982).
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from jaxqr.core.axes import Numeric, Squares
+from jaxqr.plan.algebra import squared_lengths
 from jaxqr.plan.dependence import between_levels
 from jaxqr.plan.rate import normal_density
 
@@ -17,6 +19,8 @@ CHANCE = 1.3  # a variance must be off by this factor before a prior, or the reo
 TINY = 1e-13  # relative to the largest variance: a direction in which the draws do not move
 BLUR, MOST_BLUR = 0.65, 0.25  # times √crowding, is the share of a gradient's variance that a posterior smooths away
 OWN_NOISE = 0.01  # of a smoothed level's variance is its alone: that of its learning rate and of its chains
+MIXED_AT_ONCE = 128  # levels, in one product with part of a triangular matrix
+FEW_DRAWS = 2**14  # whose places leave room in 32 bits for their values
 
 
 def bridge(levels: np.ndarray, crowding: Numeric = None) -> np.ndarray:
@@ -66,46 +70,70 @@ class Coupling(NamedTuple):
     def factors(self, from_data: Numeric = 1.0) -> np.ndarray:
         """Each direction's Cholesky factor. The share of a variance that is not `from_data` is a level's own."""
         own, rest = np.sqrt(from_data * self.from_rows), np.sqrt(from_data * (1 - self.from_rows))
-        between = own[..., None] * own[:, None] * self.of_rows + rest[..., None] * rest[:, None] * self.shared
-        return np.linalg.cholesky(np.where(np.eye(len(self.of_rows), dtype=bool), 1 + 1e3 * TINY, between))
+        factors = np.empty((len(own), *self.of_rows.shape))
+        for j, shared in enumerate(np.broadcast_to(self.shared, factors.shape)):  # each may be large
+            between = np.outer(own[j], own[j]) * self.of_rows + np.outer(rest[j], rest[j]) * shared
+            np.fill_diagonal(between, 1 + 1e3 * TINY)
+            factors[j] = np.linalg.cholesky(between)
+        return factors
 
     def roots(self, covariance: Squares) -> Squares:
         """Roots of each level's covariance, whose columns lie as near the directions as they can."""
         values, axes = np.linalg.eigh(covariance)
         return (axes * np.sqrt(values.clip(0))[:, None]) @ axes.mT @ self.directions
 
-    def mixed(self, draws: np.ndarray, weak: bool) -> np.ndarray:
-        """Centred draws (levels, columns, draws), correlated across levels, with each level's covariance kept.
+    def mix(self, levels: Sequence["Principal"], scores: np.ndarray, weak: bool) -> None:
+        """Correlate the levels' `scores` along the directions, in place. They are (directions, levels, draws).
 
         Unless the prior is `weak`, what it adds is independent between levels.
         """
-        axes, sds = _principal(draws)
-        own = axes.mT @ self.directions
-        white = (own.mT @ (axes / sds).mT @ draws).swapaxes(0, 1)
-        from_data = 1.0 if weak else np.minimum(CHANCE * ((sds.mT * own) ** 2).sum(1).T / self.variance, 1)
-        return np.asarray((axes * sds) @ own @ (self.factors(from_data) @ white).swapaxes(0, 1))
+        variances = np.transpose([((one.root.T @ self.directions) ** 2).sum(0) for one in levels])
+        factors = self.factors(1.0 if weak else np.minimum(CHANCE * variances / self.variance, 1))
+        for factor, along in zip(factors, scores, strict=True):
+            for end in range(len(levels), 0, -MIXED_AT_ONCE):
+                some = slice(max(0, end - MIXED_AT_ONCE), end)
+                along[some] = factor[some, :end].astype(scores.dtype) @ along[:end]
 
 
-def reordered(draws: np.ndarray, targets: np.ndarray, into_white: np.ndarray) -> np.ndarray | None:
-    """One level's own values of each coefficient, in the order of the centred targets'. Both are (columns, draws).
+class Principal(NamedTuple):
+    """The axes of one level's covariance, as columns, and its sds along them."""
 
-    It is None if that would spoil the covariance, as it does among nearly collinear coefficients.
+    axes: np.ndarray
+    sds: np.ndarray
+
+    @classmethod
+    def of(cls, centred: np.ndarray) -> "Principal":
+        """From its draws, as (columns, draws)."""
+        values, axes = np.linalg.eigh(centred @ centred.T / centred.shape[-1])
+        return cls(axes, np.sqrt(np.maximum(values, TINY * values[-1]) + np.finfo(float).tiny))
+
+    @property
+    def root(self) -> np.ndarray:
+        """Of the covariance."""
+        return np.asarray(self.axes * self.sds)
+
+    @property
+    def inverse(self) -> np.ndarray:
+        """Of that root."""
+        return np.asarray((self.axes / self.sds).T)
+
+
+def reordered(draws: np.ndarray, root: np.ndarray, scores: np.ndarray, whiten: np.ndarray) -> np.ndarray | None:
+    """One level's own values of each coefficient, as (columns, draws), in the order of root·scores.
+
+    It is None if that would spoil the covariance, as it does among nearly collinear coefficients. `whiten` undoes it.
     """
-    result, mean = np.empty(draws.shape), draws.mean(1, keepdims=True)
+    result, targets = np.empty(draws.shape), (root / abs(root).max(1, keepdims=True)).astype(scores.dtype) @ scores
     for row, order, values in zip(result, _order(targets), np.sort(draws), strict=True):
         row[order] = values
-    axes, sds = _principal(into_white @ (draws - mean))
-    return result if (((axes / sds).T @ into_white @ (result - mean)) ** 2).mean(1).max() < CHANCE else None
+    white = whiten @ (result - draws.mean(1, keepdims=True))
+    return result if squared_lengths(white).max() < CHANCE * draws.shape[1] else None
 
 
 def _order(values: np.ndarray) -> np.ndarray:
-    """As `argsort`, in a third of the time: each value carries its place in its last bits, through a plain sort."""
-    last_bits = 2 ** values.shape[-1].bit_length() - 1
-    marked = values.view(np.int64) & ~last_bits | np.arange(values.shape[-1])
-    return np.sort(marked.view(float)).view(np.int64) & last_bits
-
-
-def _principal(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The axes of the draws' covariance, and a row of their sds."""
-    values, axes = np.linalg.eigh(centred @ centred.mT / centred.shape[-1])
-    return axes, np.sqrt(np.maximum(values, TINY * values[..., -1:]) + np.finfo(float).tiny)[..., None, :]
+    """As `argsort` of centred rows, in a fifth of the time: whole numbers carry their places through a plain sort."""
+    count = values.shape[1]
+    integers, bits = np.iinfo(np.int32 if count < FEW_DRAWS else np.int64), count.bit_length()
+    largest = abs(values).max(1, keepdims=True) + np.finfo(values.dtype).eps
+    marked = (values * (integers.max // 2 / largest)).astype(integers.dtype) >> bits << bits
+    return (np.sort(marked | np.arange(count, dtype=integers.dtype)) & (2**bits - 1)).astype(np.intp)

@@ -93,7 +93,7 @@ def in_tiles[T](function: Callable[[slice], list[T]], datasets: Sequence[Dataset
 
 def tiles(datasets: Sequence[Dataset]) -> list[slice]:
     """The problems that a pilot takes together."""
-    width = max(1, TILE // datasets[0].basis.X.size)
+    width = runner.equal_width(len(datasets), TILE // datasets[0].basis.X.size)
     return [slice(first, first + width) for first in range(0, len(datasets), width)]
 
 

@@ -11,11 +11,11 @@ from jaxqr import runner
 from jaxqr.kernels.model import Model
 from jaxqr.outcomes import Continuous
 from jaxqr.plan.algebra import row_variances, squared_lengths, times
+from jaxqr.plan.points import Batch
 from jaxqr.plan.rises import CheckLoss, CurvedLoss
 from jaxqr.plan.sparse import Factors
 from jaxqr.priors import InverseGamma, Normal
 
-FREEDOM = 3  # of the proposals' t law, for each column. Its tails bound the weights, and cost a few rejections
 EXPOSED_ROWS = 16  # of most leverage, whose fitted values are the likeliest to have heavy tails
 
 
@@ -49,7 +49,7 @@ class Proposals:
         self._sigma = model.scale.typical(model.rows, model.weigh(model.outcome.loss(model.y, mu, model.tau)).sum())
         self._shape = model.scale.a + model.rows if isinstance(model.scale, InverseGamma) else None  # of σ's law
         self._prior_gradient = ((centre - model.prior.mean) / model.prior.sd**2) @ root
-        self._prior_root, self.freedom = (root.T / model.prior.sd).astype(np.float32), FREEDOM * len(root)
+        self._prior_root = (root.T / model.prior.sd).T.astype(np.float32)
         variances = np.where(model.weigh(np.ones(len(mu))) > 0, row_variances(model.X, root), 0)
         count = min(EXPOSED_ROWS, len(root))
         self.exposed_rows = model.X[np.argpartition(variances, -count)[-count:]]
@@ -59,19 +59,12 @@ class Proposals:
         else:
             self.rise = CurvedLoss(model, root, mu, self._sigma)
 
-    def draw(self, rng: np.random.Generator, count: int) -> Points:
-        """So many proposals."""
-        z = rng.standard_normal((count, len(self.root)), np.float32)
-        z /= np.sqrt(rng.standard_gamma(self.freedom / 2, (count, 1), np.float32) / (self.freedom / 2))
-        return self.weighed(z)
-
-    def weighed(self, z: np.ndarray) -> Points:
+    def weighed(self, batch: Batch) -> Points:
         """The points with their weights, up to a factor. An unknown σ is integrated out."""
-        exact, rise = z.astype(float), self.rise(z)
+        rise = self.rise(batch)
         log_likelihood = -rise if self._shape is None else -self._shape * np.log1p(rise / self._shape)
-        log_prior = -(exact @ self._prior_gradient) - squared_lengths(z @ self._prior_root) / 2
-        log_proposal = -(self.freedom + z.shape[1]) / 2 * np.log1p(squared_lengths(exact) / self.freedom)
-        return Points(z, log_likelihood + log_prior - log_proposal, rise)
+        log_prior = -(batch.z @ self._prior_gradient) - squared_lengths((self._prior_root @ batch.columns[:-1]).T) / 2
+        return Points(batch.z, log_likelihood + log_prior - batch.log_density, rise)
 
     def sigmas(self, rng: np.random.Generator, rise: np.ndarray) -> np.ndarray:
         """A draw of σ at each point."""

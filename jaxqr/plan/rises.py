@@ -7,16 +7,16 @@ from jaxqr.core.axes import Numeric
 from jaxqr.core.products import einsum
 from jaxqr.kernels.model import Model
 from jaxqr.plan import screen
-from jaxqr.plan.algebra import squared_lengths, transposed
+from jaxqr.plan.algebra import transposed
+from jaxqr.plan.points import LARGEST_BATCH, Batch
 from jaxqr.plan.sparse import Factors
 
 # A row is left out if its fitted value must move by more of its own sds than this to cross y, at a point of the usual
 # length. All such rows together are expected to add under 1e-6, which is float32's rounding of the others.
 FARTHEST_SDS = 5.5
-SPARE_REACH = 1.3  # so that the rows gathered for some points serve the next ones too
+SPARE_REACH = 1.5  # over √p, is added to it: the rows gathered for some points then serve the next ones too
 POINTS, ROWS = 512, 256  # in one product on a CPU, whose result then stays in cache
 CURVED_ROWS = 64  # the same for a curved loss, which makes several such arrays
-GPU_POINTS = 2048  # in one call on a GPU
 PRODUCT_SPEED, CURVE_WORK = 15, 10  # in the units of `Chains.work`: values of a product for each, and a curved loss's
 _ONES, _ZEROS = np.ones(ROWS, np.float32), np.zeros(POINTS, np.float32)  # four times quicker than `sum` and a scalar
 
@@ -49,20 +49,24 @@ class CheckLoss:
         self._gradient = transposed(model.X, self._weights * model.outcome.slope(model.y, mu, model.tau)) @ root
         self._margins = np.where(variances > 0, screen.margins(model.outcome, model.y, mu, variances), np.inf)
         self._reach = -1.0
+        if factors:
+            self._into_factors = (factors.sparse.matrix @ root).astype(np.float32)
 
-    def __call__(self, z: np.ndarray) -> np.ndarray:
-        """Each point reads only the rows whose margin is within its reach."""
-        sums = z.astype(float) @ self._gradient
-        reach = np.sqrt(squared_lengths(z) * min(1, FARTHEST_SDS**2 / z.shape[1]))
-        self._gather(farthest := reach.max())
-        order = np.argsort((reach * (255 / farthest)).astype(np.uint8), kind="stable")  # roughly, which is quick
-        if self._factors:
-            z = z @ (self._factors.sparse.matrix @ self._root).T.astype(np.float32)
-        size = POINTS if self._on_cpu else GPU_POINTS
-        for some in (order[first : first + size] for first in range(0, len(z), size)):
-            points = np.full((z.shape[1] + 1, len(some) if self._on_cpu else size), -1, np.float32)
-            points[:-1, : len(some)] = z.take(some, 0).T
-            sums[some] += self._crossings(points, reach[some].max())[: len(some)]
+    def __call__(self, batch: Batch) -> np.ndarray:
+        """At each point. A block of points reads only the rows whose margin is within its reach."""
+        runner.check_in()
+        sums, points, firsts = batch.z @ self._gradient, batch.columns, range(0, len(batch.z), POINTS)
+        reaches = np.maximum.reduceat(batch.lengths, firsts) * min(1, FARTHEST_SDS / len(self._root) ** 0.5)
+        self._gather(reaches.max())
+        if not self._on_cpu:
+            points = np.pad(points, ((0, 0), (0, -len(sums) % LARGEST_BATCH)))
+            return np.asarray(sums + runner.call(_crossed_on_a_gpu, self._near, points)[: len(sums)])
+        for first, count in zip(firsts, self._near_margins.searchsorted(reaches).tolist(), strict=True):
+            some, (whole, rest) = points[:, first : first + POINTS], divmod(count, ROWS)
+            if self._factors:
+                some = np.vstack([self._into_factors @ some[:-1], some[-1:]])
+            for block in *self._blocks[:whole], self._blocks[whole][:rest]:
+                sums[first : first + POINTS] += _crossed(block, some)
         return np.asarray(sums)
 
     @property
@@ -71,19 +75,11 @@ class CheckLoss:
         rows = self._near_margins.searchsorted(min(FARTHEST_SDS, len(self._root) ** 0.5))
         return float(rows * self._near.size / max(self._near.shape[0], 1) / PRODUCT_SPEED)
 
-    def _crossings(self, points: np.ndarray, reach: float) -> Numeric:
-        runner.check_in()
-        if not self._on_cpu:
-            return runner.call(_crossed_on_a_gpu, self._near, points)
-        whole, rest = divmod(self._near_margins.searchsorted(reach), ROWS)
-        blocks = [*self._blocks[:whole], self._blocks[whole][:rest]]
-        return sum((_crossed(block, points) for block in blocks), np.zeros(points.shape[1]))
-
     def _gather(self, reach: float) -> None:
         """The rows within reach, nearest first. Each points towards its response, and ends in its distance from it."""
         if reach <= self._reach:
             return
-        self._reach = SPARE_REACH * reach
+        self._reach = reach * (1 + SPARE_REACH / len(self._root) ** 0.5)
         near = np.flatnonzero(self._margins < self._reach)
         near = near[np.argsort(self._margins[near])]
         self._near_margins, residuals = self._margins[near], self._residuals[near, None]
@@ -107,13 +103,13 @@ class CurvedLoss:
         self._weights = (model.weigh(np.ones(len(mu))) / sigma).astype(np.float32)
         self.work = model.X.size / PRODUCT_SPEED + CURVE_WORK * len(mu)
 
-    def __call__(self, z: np.ndarray) -> np.ndarray:
+    def __call__(self, batch: Batch) -> np.ndarray:
         """At each point."""
-        sums = np.zeros(len(z))
+        sums, z = np.zeros(len(batch.z)), batch.columns[:-1]
         for rows in (slice(first, first + CURVED_ROWS) for first in range(0, len(self._y), CURVED_ROWS)):
             runner.check_in()
             X, y, mu = (self._X[rows] @ self._root).astype(np.float32), self._y[rows], self._mu[rows]
             at_centre = self._outcome.loss(y, mu, self._tau)
-            for some in (slice(first, first + POINTS) for first in range(0, len(z), POINTS)):
-                sums[some] += self._weights[rows] @ (self._outcome.loss(y, mu + X @ z[some].T, self._tau) - at_centre)
+            for some in (slice(first, first + POINTS) for first in range(0, len(sums), POINTS)):
+                sums[some] += self._weights[rows] @ (self._outcome.loss(y, mu + X @ z[:, some], self._tau) - at_centre)
         return sums

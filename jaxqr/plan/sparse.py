@@ -42,7 +42,10 @@ class Factors(NamedTuple):
         return csr_array((values.ravel(), places.ravel(), starts), (len(values), len(matrix) + 1), np.float32)
 
 
-def remembered() -> Callable[[Basis, np.ndarray], Factors | None]:
+Finder = Callable[[Basis, np.ndarray], Factors | None]
+
+
+def remembered() -> Finder:
     """`factors`, found once for each X. A GPU gets none, since its dense products are quicker."""
     known, looks_up, lock = dict[Hashable, Factors | None](), runner.on_cpu(), threading.Lock()
 

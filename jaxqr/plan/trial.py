@@ -5,11 +5,12 @@ from scipy.special import stdtrit
 
 from jaxqr.plan.algebra import transposed
 from jaxqr.plan.build import Plan
+from jaxqr.plan.points import FREEDOM, Batch, Supply
 from jaxqr.plan.proposals import Points, Proposals, can_weigh
 from jaxqr.plan.sparse import Factors
 
-SIZE = 1024  # proposals
-STEPS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24])  # that a sweep may take. More would cost as much as a trajectory
+SIZE, BATCHES = 1024, 2  # proposals in a trial, and the batches of a supply that trials may take
+STEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24  # that a sweep may take. More would cost as much as a trajectory
 MOST_CURVED_STEPS = 4  # the same for a loss that reads every row
 FEW_STEPS = 3  # with more, a second trial of better proposals repays itself
 MOST_CORRELATION_TIME = 1.4  # draws for each effective one
@@ -20,7 +21,6 @@ ROUGHNESS, MOST_VARIANCE = 0.047, 2.0  # beyond which no trial is needed
 TAIL, TAIL_WEIGHT = 1e-5, 3.0
 TAIL_COPIES = 4  # probes of each tail
 WIDENED, MOST_WIDENING = 12, 0.6  # tails in a second trial, and the share of its precision that each may lose
-NEVER = 1e-9  # stands for a chance of zero under a logarithm
 
 
 def is_nearly_normal(rows: float, columns: int, tau: float) -> bool:
@@ -37,26 +37,23 @@ def is_worth_trying(plan: Plan) -> bool:
 class Trial:
     """Of proposals around a centre, with a root of their covariance. `steps` is infinite if they would not serve."""
 
-    def __init__(
-        self, plan: Plan, centre: np.ndarray, root: np.ndarray, factors: Factors | None, rng: np.random.Generator
-    ) -> None:
-        self.proposals = Proposals(plan.model, centre, root, factors)
-        self._points = self.proposals.draw(rng, SIZE)
+    def __init__(self, plan: Plan, proposals: Proposals, batch: Batch, rng: np.random.Generator) -> None:
+        self.proposals, self._points = proposals, proposals.weighed(batch)
         weights = np.exp(self._points.log_weight - self._points.log_weight.max())
         self._chances = weights / weights.sum()
 
         # The tails of each coefficient, of the mean row and of rows of high leverage
         mean_row = transposed(plan.model.X, np.ones(len(plan.model.X)))
-        directions = np.vstack([plan.restore.matrix, mean_row, self.proposals.exposed_rows]) @ root
+        directions = np.vstack([plan.restore.matrix, mean_row, proposals.exposed_rows]) @ proposals.root
         directions = directions[directions.any(1)]
         self._directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-        self._tails = _tail_gains(self.proposals, self._directions, rng)
+        self._tails = _tail_gains(proposals, self._directions, rng)
 
-        heaviest = max(self._tails.max(), np.log(SIZE * self._chances.max()))
-        enough = (_correlation_times(weights) <= MOST_CORRELATION_TIME) & (heaviest <= np.log(TAIL_WEIGHT * STEPS))
-        enough &= (STEPS <= MOST_CURVED_STEPS) | self.proposals.is_screened
         self.is_finite = np.isfinite(self._tails.sum() + self._points.log_weight.sum())
-        self.steps = np.where(enough & self.is_finite, STEPS, np.inf).min()
+        heaviest = np.exp(max(self._tails.max(), np.log(SIZE * self._chances.max())))
+        most = np.inf if proposals.is_screened else MOST_CURVED_STEPS
+        allowed = [steps for steps in STEPS if self.is_finite and heaviest / TAIL_WEIGHT <= steps <= most]
+        self.steps = _fewest_steps(self._chances, allowed)
 
     def starts(self, rng: np.random.Generator, count: int) -> Points:
         """Points chosen by weight, which are nearly draws from the posterior."""
@@ -65,7 +62,7 @@ class Trial:
 
     def improved(self) -> tuple[np.ndarray, np.ndarray]:
         """A centre and a root with the points' weighted moments, as far as those are sure. Heavy tails are widened."""
-        z, columns = self._points.z.astype(float), self._points.z.shape[1]
+        z, columns = self._points.z, self._points.z.shape[1]
         mean, trust = self._chances @ z, 1 / (1 + columns**2 * (self._chances @ self._chances))
         observed = (z - mean).T * self._chances @ (z - mean)
         worst = np.argsort(-self._tails)[:WIDENED]
@@ -75,31 +72,34 @@ class Trial:
         return centre + trust * root @ mean, root @ np.linalg.cholesky(trust * observed + (1 - trust) * widened)
 
 
-def best(plan: Plan, factors: Factors | None, rng: np.random.Generator) -> Trial | None:
+def best(plan: Plan, factors: Factors | None, supply: Supply, rng: np.random.Generator) -> Trial | None:
     """The trial of the pilot, or of an improvement on it. It is None if neither would serve."""
     assert plan.model.pilot is not None
     centre, _, root = plan.model.pilot
     with np.errstate(all="ignore"):  # a weight that overflows fails its trial
-        trials = [Trial(plan, centre, root, factors, rng)]
+        trials = [Trial(plan, Proposals(plan.model, centre, root, factors), supply.batch(0, SIZE), rng)]
         if trials[0].steps > FEW_STEPS and trials[0].is_finite:
-            trials.append(Trial(plan, *trials[0].improved(), factors, rng))
+            improved = Proposals(plan.model, *trials[0].improved(), factors)
+            trials.append(Trial(plan, improved, supply.batch(1, SIZE), rng))
     found = min(reversed(trials), key=lambda trial: trial.steps)
     return found if np.isfinite(found.steps) else None
 
 
-def _correlation_times(weights: np.ndarray) -> np.ndarray:
-    """For each number of steps in a sweep. A heavy point is seldom left for a lighter one."""
-    weights = np.sort(weights).clip(np.finfo(float).tiny)
-    stays = (np.arange(1, len(weights) + 1) - weights.cumsum() / weights) / len(weights)
-    stays = np.exp(np.log(stays.clip(NEVER)) * STEPS[:, None])
-    return np.asarray((1 + stays) / (1 - stays) @ weights / weights.sum())
+def _fewest_steps(chances: np.ndarray, allowed: list[int]) -> float:
+    """With which sweeps are nearly independent. A heavy point is seldom left for a lighter one."""
+    chances = np.sort(chances).clip(np.finfo(float).tiny)
+    stays = (np.arange(1, SIZE + 1) - chances.cumsum() / chances) / SIZE
+    for steps in allowed:
+        if (2 / (1 - stays**steps) - 1) @ chances <= MOST_CORRELATION_TIME:
+            return steps
+    return np.inf
 
 
 def _tail_gains(proposals: Proposals, directions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each direction, what a usual point's log weight gains when it is moved into the heavier tail."""
     usual, directions = rng.normal(size=(TAIL_COPIES, directions.shape[1])), directions[:, None]
     beside = usual - (directions * usual).sum(-1, keepdims=True) * directions
-    far = stdtrit(proposals.freedom, TAIL) * directions
+    far = stdtrit(FREEDOM * usual.shape[1], TAIL) * directions
     probes = np.concatenate([usual[None], beside + far, beside - far])
-    found = proposals.weighed(probes.reshape(-1, usual.shape[1]).astype(np.float32)).log_weight.reshape(-1, TAIL_COPIES)
+    found = proposals.weighed(Batch.of(probes.reshape(-1, usual.shape[1]))).log_weight.reshape(-1, TAIL_COPIES)
     return np.asarray((found[1:] - found[0]).mean(1).reshape(2, -1).max(0))

@@ -13,16 +13,16 @@ from jaxqr.core.axes import ColumnLanes, Numeric, PerColumn, Seeds, Squares
 from jaxqr.core.products import times
 from jaxqr.core.pytree import one_lane
 from jaxqr.diagnostics import split_r_hat
-from jaxqr.fitting.metropolis import Metropolis
-from jaxqr.fitting.samplers import STUCK
+from jaxqr.fitting import metropolis
 from jaxqr.inference import calibration
 from jaxqr.kernels.model import Model
 from jaxqr.kernels.summary import BATCHES, KEPT, Summary, summarise
-from jaxqr.plan import lanes, screen, trial
+from jaxqr.plan import lanes, screen, sparse
 from jaxqr.plan.build import Plan, Restore, as_given, build, with_terms
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups import draws as of_groups
 from jaxqr.plan.groups import fixed
+from jaxqr.plan.points import Supply
 from jaxqr.plan.problems import Problems
 from jaxqr.plan.route import routed
 from jaxqr.priors import InverseGamma, Prior
@@ -197,10 +197,11 @@ def _one_by_one(plans: list[Plan], tile: Tile) -> Summary:
 def _proposed(plan: Plan, seed: np.ndarray, draws: int) -> Summary | None:
     """One lane's chain of independent proposals, unless they do not suit it."""
     rng = np.random.default_rng(seed)
-    if not trial.is_worth_trying(plan) or (best := trial.best(plan, None, rng)) is None:
+    chain = metropolis.tried(plan, sparse.remembered(), Supply(plan.model.X.shape[1], rng), 1, rng)
+    if chain is None:
         return None
-    found = (chain := Metropolis(best, plan.restore, 1, rng)).run(draws, 1)
-    if chain.correlation_time >= STUCK:
+    found = chain.run(draws, 1)
+    if chain.is_stuck:
         return None
     beta, step = found["beta"][0], draws // min(draws, KEPT)
     batches = beta[: draws - draws % BATCHES].reshape(BATCHES, -1, beta.shape[1]).mean(1)

@@ -88,8 +88,7 @@ def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: frames.Row
         categories = {factor for term in coded_terms for factor in term} - spec.numeric
         spec.dummies = {factor: values[factor].dtype.categories.tolist()[1:] for factor in categories}
         spec.column_names = [name for term in terms for name in _column_names(term, spec)]
-        shared = _as_stored(spec, frame) if isinstance(frame, frames.Unframed) else None
-        return _products(spec, values, len(frame)) if shared is None else shared, spec
+        return _without_formulaic(spec, values, frame), spec
 
     marks = {factor: f"{_MARK}{number}{_MARK}" for number, factor in enumerate(values)}
     marked = [
@@ -108,12 +107,13 @@ def first(terms: Sequence[Term], nodes: Mapping[Factor, Node], frame: frames.Row
 
 def again(spec: Spec, frame: frames.Rows) -> np.ndarray:
     """The matrix for a frame whose columns are of the same kinds as the first one's."""
-    values = {}
+    values, arrays = {}, frame.floats if isinstance(frame, frames.Unframed) else {}
     for factor, node in spec.nodes.items():
-        value = expressions.evaluate(node, frame)
         if isinstance(node, Column) and factor in spec.numeric:
-            values[factor] = value.to_numpy(float)
+            stored = arrays.get(node.text)
+            values[factor] = expressions.evaluate(node, frame).to_numpy(float) if stored is None else stored
             continue
+        value = expressions.evaluate(node, frame)
         values[factor] = _checked(factor, value, spec, len(frame))
         if isinstance(node, Call) and node in spec.unproven and not derived.is_rowwise(node, frame, value):
             raise ValueError(
@@ -121,7 +121,7 @@ def again(spec: Spec, frame: frames.Rows) -> np.ndarray:
                 "add it to the data as a column, and fit again"
             )
     if spec.coding is None:
-        return _products(spec, values, len(frame))
+        return _without_formulaic(spec, values, frame)
     return _finite(np.asarray(_coded(spec.coding, values, len(frame)).__wrapped__, float), spec)
 
 
@@ -174,13 +174,14 @@ def _width(value: Operand) -> int:
     return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])
 
 
-def _as_stored(spec: Spec, rows: frames.Unframed) -> np.ndarray | None:
-    """The matrix without a copy, if its terms are an intercept and the first of the rows' own columns."""
-    if spec.terms[0] != INTERCEPT:
-        return None
-    nodes = [spec.nodes[term[0]] if len(term) == 1 else None for term in spec.terms[1:]]
-    names = [node.text for node in nodes if isinstance(node, Column)]
-    return rows.after_ones(names) if len(names) == len(nodes) else None
+def _without_formulaic(spec: Spec, values: dict[Factor, Operand], rows: frames.Rows) -> np.ndarray:
+    """The matrix needs no copy if its terms are an intercept and the first of the rows' own columns."""
+    if isinstance(rows, frames.Unframed) and spec.terms and spec.terms[0] == INTERCEPT:
+        nodes = [spec.nodes[term[0]] if len(term) == 1 else None for term in spec.terms[1:]]
+        names = [node.text for node in nodes if isinstance(node, Column)]
+        if len(names) == len(nodes) and not spec.dummies and (shared := rows.after_ones(names)) is not None:
+            return shared
+    return _products(spec, values, len(rows))
 
 
 def _products(spec: Spec, values: dict[Factor, Operand], rows: int) -> np.ndarray:

@@ -6,9 +6,12 @@ import pytest
 from oracles import check
 from samples import frame
 
+import jaxqr
 from jaxqr import outcomes, priors, runner
 from jaxqr.data import design
 from jaxqr.fitting import inputs
+from jaxqr.fitting.chains import Chains
+from jaxqr.kernels import marginal
 from jaxqr.kernels.loss import gradient, loss
 from jaxqr.plan import build, lanes
 from jaxqr.spec import Spec
@@ -58,12 +61,17 @@ def hardest_directions(model):
     return np.transpose(aims)
 
 
+@jax.jit
+def sharp(model, beta):
+    """The loss, and its gradient with no corner rounded."""
+    return loss(model, beta), gradient(model, beta, 1e-12 + 0 * beta[0], np.False_)
+
+
 def test_the_screen_is_exact_inside_and_outside(model):
-    both, aims = jax.jit(lambda model, beta: (loss(model, beta), gradient(model, beta))), hardest_directions(model)
-    one_far = np.where(np.arange(2 * CHAINS) == 4, 3, 0.99)
+    aims, one_far = hardest_directions(model), np.where(np.arange(2 * CHAINS) == 4, 3, 0.99)
     for radius in 0.02, 0.99, 1.1, 4, one_far:
         beta = model.pilot.centre + radius * aims
-        (found, slope), (wanted, wanted_slope) = runner.call(both, model, beta), plain(model, beta)
+        (found, slope), (wanted, wanted_slope) = runner.call(sharp, model, beta), plain(model, beta)
         np.testing.assert_allclose(found, wanted, rtol=1e-12)
         steers = radius**2 <= model.screen.core  # there the gradient need only be close
         gap = np.linalg.norm(slope - wanted_slope, axis=0) / np.linalg.norm(wanted_slope, axis=0)
@@ -86,7 +94,21 @@ def test_a_factors_looked_up_rows_give_the_plain_sums(formula, rows, spec, x64):
     normals = rng.normal(size=(2, dataset.basis.X.shape[1], CHAINS))
     [(model, beta)] = lanes.batches(build.build(spec, [dataset] * 2, LEVELS), CHAINS, 2, 0, normals)
     assert model.screen.near.sparse is not None
-    found, slope = runner.call(jax.jit(lambda model, beta: (loss(model, beta), gradient(model, beta))), model, beta)
+    found, slope = runner.call(sharp, model, beta)
     wanted, wanted_slope = plain(model, beta)
     np.testing.assert_allclose(found, wanted, rtol=1e-10)
     assert (np.linalg.norm(slope - wanted_slope, axis=0) < 0.2 * np.linalg.norm(wanted_slope, axis=0)).all()
+
+
+def test_rounded_corners_halve_the_steps_of_a_trajectory(monkeypatch):
+    rng, steps, run = np.random.default_rng(0), [], Chains.run
+
+    def recorded(self, *arguments):
+        found = run(self, *arguments)
+        steps.append(marginal.LENGTH / np.exp(self._states[0].tuning.log_step).mean())
+        return found
+
+    monkeypatch.setattr(Chains, "run", recorded)
+    X = rng.normal(size=(400, 39))
+    table = jaxqr.fit("y ~ .", frame(X, X[:, 0] + rng.normal(size=400)), 0.2, moves="marginal", thin=1).summary()
+    assert steps[-1] < 8 and table.ess_bulk.min() > 2500  # with sharp corners they take 18

@@ -43,6 +43,7 @@ def test_screened_matches_gibbs(kind, monkeypatch):
 
         monkeypatch.setattr(build, "locate", spoiled)
     screened = jaxqr.fit("y ~ x0 + x1", tall(kind), moves="marginal", thin=1, **options)
+    assert screened.summary().r_hat.max() < 1.05  # stuck chains would widen the errors, and so pass
     assert oracles.two_sample_z(moments(screened), moments(plain)) < oracles.Z_LIMIT
 
 

@@ -7,6 +7,7 @@ from jax import Array, lax
 from jaxqr.core.axes import ColumnLanes, Lanes
 from jaxqr.core.products import UNROLL, einsum, inner, inner_last, once, times, total, transposed
 from jaxqr.kernels.model import Model, Rows, Screen, Sparse
+from jaxqr.outcomes import Continuous
 
 FEW_COLUMNS, FEW_VALUES = 8, 6000  # up to these, written-out sums beat the call to a library's matrix product
 MANY_DESIGNS = 32  # lanes with an X of their own, from which the loss is quicker across lanes than across rows
@@ -23,7 +24,8 @@ def loss(model: Model, beta: ColumnLanes) -> Lanes:
     offset, rows = beta - model.pilot.centre, screen.near
 
     def of_near_rows() -> Array:
-        near = inner_last(_on_rows(model, rows, offset, "loss"), rows.weights)
+        outcome, mu, tau = _at(model, rows, offset)
+        near = inner_last(outcome.loss(rows.y, mu, tau), rows.weights)
         return near.ravel() + screen.constant + inner(screen.linear, offset)
 
     if screen.metric is None:
@@ -31,8 +33,12 @@ def loss(model: Model, beta: ColumnLanes) -> Lanes:
     return lax.cond((_distance(screen, offset) <= 1).all(), of_near_rows, of_all_rows)
 
 
-def gradient(model: Model, beta: ColumnLanes) -> ColumnLanes:
-    """∇L(β), or nearly. Hamiltonian moves stay exact with any function of a lane's own β in its place."""
+def gradient(model: Model, beta: ColumnLanes, blur: Lanes, careful: Lanes) -> ColumnLanes:
+    """∇L(β), or nearly. Hamiltonian moves stay exact with any function of a lane's own β in its place.
+
+    Under the check loss, each of a screen's rows has its corner rounded over `blur` times its fitted value's sd.
+    Near the pilot only the nearest rows are read, unless a lane is `careful`.
+    """
 
     def of_all_rows() -> Array:
         return transposed(model.X, model.weigh(model.outcome.slope(model.y, model.linear(beta), model.tau)))
@@ -42,7 +48,13 @@ def gradient(model: Model, beta: ColumnLanes) -> ColumnLanes:
     offset = beta - model.pilot.centre
 
     def of(rows: Rows, rest: ColumnLanes) -> Array:
-        slopes = (rows.weights * _on_rows(model, rows, offset, "slope")).astype(rows.X.dtype)
+        outcome, mu, tau = _at(model, rows, offset)
+        if outcome.has_check_loss:
+            ramp = (mu - rows.y) * rows.sharpness * (1 / blur).reshape(*mu.shape[:2], 1).astype(mu.dtype)
+            slopes = (ramp + 0.5).clip(0, 1) - tau
+        else:
+            slopes = outcome.slope(rows.y, mu, tau)
+        slopes = (rows.weights * slopes).astype(rows.X.dtype)
         if _small(rows):
             sums = inner_last(rows.X[:, :, None], once(slopes)[:, None])
         elif rows.transposed is not None:
@@ -60,7 +72,7 @@ def gradient(model: Model, beta: ColumnLanes) -> ColumnLanes:
     if screen.metric is None:
         return rough
     distance = _distance(screen, offset)
-    central = distance <= screen.core
+    central = (distance <= screen.core) & ~careful
     return lax.cond(central.all(), lambda: rough, lambda: jnp.where(central, rough, exact()))
 
 
@@ -73,8 +85,8 @@ def _small(rows: Rows) -> bool:
     return columns <= FEW_COLUMNS or (columns <= UNROLL and columns * count <= FEW_VALUES)
 
 
-def _on_rows(model: Model, rows: Rows, offset: ColumnLanes, method: str) -> Array:
-    """The outcome's loss or slope, as (problems, chains, rows)."""
+def _at(model: Model, rows: Rows, offset: ColumnLanes) -> tuple[Continuous, Array, Array]:
+    """The outcome, the fitted values and τ, all laid out as (problems, chains, rows)."""
     problems, columns, _ = rows.X.shape
     offset = offset.reshape(len(offset), problems, -1)
     if rows.sparse is not None:
@@ -87,7 +99,7 @@ def _on_rows(model: Model, rows: Rows, offset: ColumnLanes, method: str) -> Arra
     if rows.sparse is not None:
         change += jax.vmap(_sparse_times, (0, 1))(rows.sparse, others)
     outcome, tau = jax.tree.map(lambda v: v.reshape(problems, -1, 1).astype(rows.y.dtype), (model.outcome, model.tau))
-    return jnp.asarray(getattr(outcome, method)(rows.y, rows.mu + change, tau))
+    return outcome, rows.mu + change, tau
 
 
 def _sparse_times(sparse: Sparse, coefficients: Array) -> Array:

@@ -23,6 +23,10 @@ FIRST_STEPS, MOST_STEPS = 4, 48  # of a trajectory: enough for a nearly normal p
 ACCEPTANCE = 0.84  # the rate that warm-up aims at; a rejection loses the antithetic gain, so it is high
 GAIN, DELAY, DECAY = 2, 10, 0.7  # the step size's Robbins-Monro gain at sweep t is GAIN·(t + DELAY)^-DECAY
 SHORTEST, JITTER = 0.7, 0.6  # trajectories are 0.7 to 1.3 times LENGTH, so that no direction resonates
+# The width, in steps, over which the force rounds each corner of the loss. A step that jumps a sharp corner misjudges
+# the work done there; over a ramp its errors cancel with the next steps'. So a trajectory needs a third as many.
+BLUR = 1.5
+CAREFUL_STEPS = 16  # a lane that seems to need more may be misled by the few rows that steer, so it reads the others too
 
 
 def init(model: Model, beta: ColumnLanes) -> Tuning:
@@ -64,7 +68,7 @@ class Hamiltonian(Block):
         root = self.pilot.root if constant else covariance_root(add_diagonal(self.pilot.hessian, precision))
 
         def force(beta: ColumnLanes) -> Array:
-            slope = once(gradient(self.model, beta) / self.sigma + precision * (beta - mean))
+            slope = once(gradient(self.model, beta, blur, careful) / self.sigma + precision * (beta - mean))
             return -times(root.swapaxes(0, 1), slope)
 
         def drift(
@@ -87,6 +91,9 @@ class Hamiltonian(Block):
         steps = jnp.ceil(LENGTH / self.step)
         # Drifts of tan(a/2) around a kick of sin(a) turn a normal by exactly a, so only the rest adds error.
         step = 2 * jnp.tan(LENGTH / steps * (SHORTEST / 2 + JITTER / 2 * self.rng.uniform(steps.shape)))
+        information = jnp.diagonal(self.pilot.hessian).T
+        speed = 1 if constant else jnp.sqrt((information / (information + precision)).mean(0))  # in the pilot's sds
+        blur, careful = BLUR * step * speed, step < LENGTH / CAREFUL_STEPS
         momentum = once(self.rng.normal(self.beta.shape))
         start: Tree = momentum, self.beta, None, times(root, momentum)
         final, beta, *_ = lax.fori_loop(  # a lane that has taken all its steps stands still

@@ -37,6 +37,7 @@ class Rows(NamedTuple):
     y: Numeric  # (problems, 1, rows)
     mu: Numeric  # the same shape: fitted values at the pilot's centre
     weights: Numeric
+    sharpness: Numeric  # one over the pilot's sd of each fitted value
     transposed: Numeric = None  # a large X again, as (problems, rows, columns): X'v is then twice as quick on a CPU
     sparse: Sparse | None = None  # with it, X has only the dense columns
 
@@ -45,7 +46,7 @@ class Screen(NamedTuple):
     """While (β - centre)' metric (β - centre) ≤ 1, few rows' losses can bend. The others sum to a linear term."""
 
     near: Rows  # all that can bend
-    nearest: Rows  # those that are likely to. They only steer, so their X is float32
+    nearest: Rows  # those that are likely to. They only steer, so they are float32, as far as y - μ allows
     constant: Lanes  # the other rows' loss at the pilot's centre
     linear: ColumnLanes  # and its gradient
     pull: ColumnLanes  # the gradient of the rows that are not nearest

@@ -81,6 +81,11 @@ class Continuous(Pytree):
         """Which responses are only known to lie beyond their value."""
         return ~np.asarray(self.informative(y))
 
+    @property
+    def has_check_loss(self) -> bool:
+        """Whether a subclass has left the loss as it is here."""
+        return type(self).loss is Continuous.loss
+
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
         """Minus σ times the log likelihood, up to a term free of μ."""
         return check_loss(y - mu, tau)

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxqr import runner
 from jaxqr.kernels.model import Model
-from jaxqr.outcomes import Continuous
 from jaxqr.plan.algebra import row_variances, squared_lengths, times
 from jaxqr.plan.points import Batch
 from jaxqr.plan.rises import CheckLoss, CurvedLoss
@@ -27,16 +26,11 @@ class Points(NamedTuple):
     rise: np.ndarray  # of the loss from the centre, over σ there
 
 
-def has_check_loss(outcome: Continuous) -> bool:
-    """Whether that is its loss."""
-    return type(outcome).loss is Continuous.loss
-
-
 def can_weigh(model: Model) -> bool:
     """Whether it has a pilot, a normal prior, and a convex loss that is quick to sum on this device."""
     if model.pilot is None or type(model.prior) is not Normal or not model.outcome.convex:
         return False
-    return has_check_loss(model.outcome) or (model.outcome.known_scale is not None and runner.on_cpu())
+    return model.outcome.has_check_loss or (model.outcome.known_scale is not None and runner.on_cpu())
 
 
 class Proposals:
@@ -44,7 +38,7 @@ class Proposals:
 
     def __init__(self, model: Model, centre: np.ndarray, root: np.ndarray, factors: Factors | None) -> None:
         assert isinstance(model.prior, Normal)
-        self.centre, self.root, self.is_screened = centre, root, has_check_loss(model.outcome)
+        self.centre, self.root, self.is_screened = centre, root, model.outcome.has_check_loss
         mu = times(model.X, centre) + (0 if model.offset is None else model.offset)
         self._sigma = model.scale.typical(model.rows, model.weigh(model.outcome.loss(model.y, mu, model.tau)).sum())
         self._shape = model.scale.a + model.rows if isinstance(model.scale, InverseGamma) else None  # of σ's law

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 from scipy.special import expit, logit
 
@@ -19,11 +18,11 @@ LIKELY_SDS = 2.2  # the radius of the rows that steer
 UNGUARDED_SDS = 3.0  # the same, where a factor's many columns leave no row safe, and no guard takes over from these
 EXTREME_LEVEL, EXTREME_SHARES = 0.015, (0.3, 0.6)  # of the usual screen: few, so that levels share programs
 CORE = 0.64  # times p, in squared radii of the steering rows: beyond it they steer badly
-FLOAT32_SDS = 1e4  # fitted values within so many pilot sds of zero are rounded by a thousandth of one
 TWO_LAYOUTS = 2**19  # values of the steering rows, from which a second copy repays its place in the cache
 # Values of the near rows from which reading them is the cost of a sweep, so they are float32. They multiply only
 # β's small offset from the pilot, and the error in the log density is about 1e-6.
 BEYOND_CACHE = 2**20
+HUGE = 1e18  # whose square float32 can hold
 TINY = 1e-100  # keeps margins and their ratios finite
 
 
@@ -62,19 +61,23 @@ class _AtPilot:
         assert model.pilot is not None and model.weights is not None
         self.model, self.factors, self.root, self._weights = model, factors, model.pilot.root, model.weights
         self._mu = times(model.X, model.pilot.centre) + (0 if model.offset is None else model.offset)
+        self._variances = row_variances(model.X, self.root)
 
     def rows(self, some: np.ndarray | slice, dtype: type, steering: bool = False) -> Rows:
         """Some of them, as the kernels read them."""
         X, factors = self.model.X, self.factors
-        exact = float if self.model.outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
+        y, mu, outcome = self.model.y[some], self._mu[some], self.model.outcome
+        exact = float if outcome.known_scale is None else dtype  # y - μ needs all its digits, if y has units
+        if steering and outcome.has_check_loss:  # which reads nothing but that difference
+            y, mu, exact = (y - mu).clip(-HUGE, HUGE), 0 * mu, dtype
         values, sparse = factors.rows(some, dtype) if factors else (X[some].astype(dtype, copy=False), None)
         again = values if steering and values.size >= TWO_LAYOUTS and runner.on_cpu() else None
-        response, fitted, weight = np.array([self.model.y[some], self._mu[some], self._weights[some]], exact)[:, None]
-        return Rows(values.T.copy(), response, fitted, weight, again, sparse)
+        sharpness = 1 / (np.sqrt(self._variances[some]) + 1 / HUGE)
+        return Rows(values.T.copy(), *np.array([y, mu, self._weights[some], sharpness], exact)[:, None], again, sparse)
 
     def margins(self) -> np.ndarray:
         """Each row's. One without weight never bends."""
-        found = margins(self.model.outcome, self.model.y, self._mu, row_variances(self.model.X, self.root))
+        found = margins(self.model.outcome, self.model.y, self._mu, self._variances)
         return np.where(self._weights > 0, found, 1 / TINY)
 
     def loss_without(self, some: np.ndarray) -> float:
@@ -121,17 +124,6 @@ def _guarded(at: _AtPilot, kept: int) -> Screen:
         metric=whiten.T @ whiten,
         core=min(1.0, CORE * columns * (inner / outer) ** 2),
     )
-
-
-def steered_in_float32(model: Model) -> Model:
-    """A model with lanes, whose steering rows take less cache, unless y - μ needs more digits in some lane."""
-    if model.screen is None or model.pilot is None or model.screen.nearest.sparse is not None:
-        return model
-    rows = model.screen.nearest
-    moves = np.abs(np.moveaxis(model.pilot.root, -1, 0).mT @ rows.X).max((1, 2))
-    if (np.abs(rows.mu).max((1, 2)) > FLOAT32_SDS * moves).any():
-        return model
-    return model.replace(screen=model.screen._replace(nearest=jax.tree.map(np.float32, rows)))
 
 
 def _whole_vectors(rows: float) -> int:

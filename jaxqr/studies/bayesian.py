@@ -17,7 +17,7 @@ from jaxqr.fitting import metropolis
 from jaxqr.inference import calibration
 from jaxqr.kernels.model import Model
 from jaxqr.kernels.summary import BATCHES, KEPT, Summary, summarise
-from jaxqr.plan import lanes, screen, sparse
+from jaxqr.plan import lanes, sparse
 from jaxqr.plan.build import Plan, Restore, as_given, build, with_terms
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups import draws as of_groups
@@ -177,7 +177,7 @@ def _chained(plans: list[Plan], tile: Tile) -> Summary:
     [(model, start)] = lanes.batches(plans, 1, len(plans), tile.warmup, normals)
     restore = Restore(*(np.stack(part, -1) for part in zip(*(plan.restore for plan in plans), strict=True)))
     run = functools.partial(chains, warmup=tile.warmup, draws=tile.draws, moves="gibbs")
-    summary: Summary = runner.launch(run, screen.steered_in_float32(model), tile.seed.T, start, restore)
+    summary: Summary = runner.launch(run, model, tile.seed.T, start, restore)
     return summary
 
 

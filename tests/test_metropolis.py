@@ -11,7 +11,8 @@ from jaxqr import priors
 from jaxqr.core import target
 from jaxqr.data import design
 from jaxqr.fitting import convergence, inputs, metropolis, samplers
-from jaxqr.plan import build, proposals, sparse, trial
+from jaxqr.kernels.model import Model
+from jaxqr.plan import build, proposals, rises, sparse, trial
 from jaxqr.plan.points import Batch, Supply
 from jaxqr.sampling import Draws
 from jaxqr.spec import Spec
@@ -183,6 +184,16 @@ def test_a_binary_fit_matches_quadrature(steps):
     assert steps[0] and worst_z(oracles.chain_features(draws, sigma=False), exact) < Z_LIMIT
 
 
+@pytest.mark.parametrize(("rows", "tau"), [(1, 0.5), (131, 0.3), (1027, 0.995)])
+def test_the_rearranged_binary_loss_is_the_outcomes_own(rows, tau):
+    rng, outcome = np.random.default_rng(0), jaxqr.outcomes.Binary()
+    X, root, mu = rng.normal(size=(rows, 3)), rng.normal(size=(3, 3)), 5 * rng.normal(size=rows)
+    model = Model(X, 1.0 * (mu + rng.normal(size=rows) > 0), tau, priors.Normal(), None, outcome)
+    batch = Batch.of(rng.normal(size=(600, 3)))
+    wanted = (outcome.loss(model.y, mu + batch.z @ root.T @ X.T, tau) - outcome.loss(model.y, mu, tau)).sum(1)
+    np.testing.assert_allclose(rises.BinaryLoss(model, root, mu)(batch), wanted, atol=1e-3)
+
+
 def test_levels_may_take_different_samplers(monkeypatch):
     tried, levels = trial.best, [0.2, 0.5, 0.8]
     whole = jaxqr.fit("y ~ x", line(), levels).summary()
@@ -209,7 +220,9 @@ def test_draws_that_are_not_diagnosed_pass_the_rule(monkeypatch):
 def test_only_doubtful_levels_run_longer(monkeypatch):
     plain, best = jaxqr.fit("y ~ x", line(), [0.2, 0.5, 0.8]), trial.best
     monkeypatch.setattr(trial, "best", lambda plan, *rest: None if plan.model.tau == 0.5 else best(plan, *rest))
-    monkeypatch.setattr(convergence, "_enough", lambda _: 3000)  # which trajectories' tails reach only when thinned
+    judged, complaints = [], [[], ["not yet"]]
+    monkeypatch.setattr(convergence, "_complaints", lambda draws, *_: judged.append(draws["beta"]) or complaints.pop())
     longer = jaxqr.fit("y ~ x", line(), [0.2, 0.5, 0.8])
-    assert longer.thin > 1 and longer.summary().loc[0.5, "ess_tail"].min() > 2500
+    assert longer.thin == 2 and [beta.shape[2] for beta in judged] == [1, 1]
+    np.testing.assert_allclose(longer.coef[0.5], judged[1].mean((0, 1, 2)), rtol=1e-12)
     np.testing.assert_allclose(longer.coef[[0.2, 0.8]], plain.coef[[0.2, 0.8]], rtol=1e-12)

@@ -30,7 +30,7 @@ class Metropolis:
         self, passed: trial.Trial, restore: Restore, supply: Supply, copies: int, rng: np.random.Generator
     ) -> None:
         self._proposals, self._steps, self._restore, self._rng = passed.proposals, int(passed.steps), restore, rng
-        self._at, self._supply, self._batches_used = passed.starts(rng, copies), supply, trial.BATCHES
+        self._at, self._supply, self._batches_used = passed.starts(rng, copies), supply, trial.MOST_TRIALS
         self.correlation_time = np.inf  # the most that any diagnostic can find in the last run's draws
 
     @property

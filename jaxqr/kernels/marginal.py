@@ -26,7 +26,9 @@ SHORTEST, JITTER = 0.7, 0.6  # trajectories are 0.7 to 1.3 times LENGTH, so that
 # The width, in steps, over which the force rounds each corner of the loss. A step that jumps a sharp corner misjudges
 # the work done there; over a ramp its errors cancel with the next steps'. So a trajectory needs a third as many.
 BLUR = 1.5
-CAREFUL_STEPS = 16  # a lane that seems to need more may be misled by the few rows that steer, so it reads the others too
+CAREFUL_STEPS = (
+    16  # a lane that seems to need more may be misled by the few rows that steer, so it reads the others too
+)
 
 
 def init(model: Model, beta: ColumnLanes) -> Tuning:

@@ -29,12 +29,12 @@ class Binary(Continuous):
         raise ValueError("a Binary outcome has no centiles: use predict_proba")
 
     def loss(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
-        xp, (u, t) = mu.__array_namespace__(), _mirror(y, mu, tau)
+        xp, (u, t) = mu.__array_namespace__(), mirror(y, mu, tau)
         above = (u + abs(u)) / 2  # with no branch and no log1p, NumPy is several times quicker
         return (1 - t) * (above - u) - xp.log(1 - (1 - t) * xp.exp(-t * above))
 
     def slope(self, y: Numeric, mu: Numeric, tau: Numeric) -> Numeric:
-        xp, (u, t) = mu.__array_namespace__(), _mirror(y, mu, tau)
+        xp, (u, t) = mu.__array_namespace__(), mirror(y, mu, tau)
         miss = (1 - t) * xp.exp(-t * abs(u))
         return (1 - 2 * y) * xp.where(u < 0, 1 - t, t * miss / (1 - miss))
 
@@ -46,7 +46,7 @@ class Binary(Continuous):
 
     def residual(self, rng: Noise, y: RowLanes, mu: RowLanes, tau: Lanes) -> RowLanes:
         # Invert the CDF on the side that y gives, with the latent weights integrated out.
-        t = _mirror(y, mu, tau)[1]
+        t = mirror(y, mu, tau)[1]
         log_q = -self.loss(y, mu, tau) - rng.exponential(mu.shape)
         left = (log_q - jnp.log(t)) / (1 - t)
         return (1 - 2 * y) * jnp.where(left < 0, left, -jnp.log(-jnp.expm1(log_q) / (1 - t)) / t)
@@ -64,6 +64,6 @@ class Binary(Continuous):
             raise ValueError(f"a Binary outcome needs both 0 and 1 in {name} and nothing else, not {found}")
 
 
-def _mirror(y: Numeric, mu: Numeric, tau: Numeric) -> tuple[Numeric, Numeric]:
+def mirror(y: Numeric, mu: Numeric, tau: Numeric) -> tuple[Numeric, Numeric]:
     """(u, t) such that P(y) is the CDF at u of the asymmetric Laplace law with level t."""
     return (2 * y - 1) * mu, y + (1 - 2 * y) * tau

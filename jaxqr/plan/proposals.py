@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxqr import runner
 from jaxqr.kernels.model import Model
+from jaxqr.outcomes import Binary
 from jaxqr.plan.algebra import row_variances, squared_lengths, times
 from jaxqr.plan.points import Batch
-from jaxqr.plan.rises import CheckLoss, CurvedLoss
+from jaxqr.plan.rises import BinaryLoss, CheckLoss
 from jaxqr.plan.sparse import Factors
 from jaxqr.priors import InverseGamma, Normal
 
@@ -30,7 +31,7 @@ def can_weigh(model: Model) -> bool:
     """Whether it has a pilot, a normal prior, and a convex loss that is quick to sum on this device."""
     if model.pilot is None or type(model.prior) is not Normal or not model.outcome.convex:
         return False
-    return model.outcome.has_check_loss or (model.outcome.known_scale is not None and runner.on_cpu())
+    return model.outcome.has_check_loss or (type(model.outcome) is Binary and model.weights is None and runner.on_cpu())
 
 
 class Proposals:
@@ -47,11 +48,11 @@ class Proposals:
         variances = np.where(model.weigh(np.ones(len(mu))) > 0, row_variances(model.X, root), 0)
         count = min(EXPOSED_ROWS, len(root))
         self.exposed_rows = model.X[np.argpartition(variances, -count)[-count:]]
-        self.rise: CheckLoss | CurvedLoss
+        self.rise: CheckLoss | BinaryLoss
         if self.is_screened:
             self.rise = CheckLoss(model, root, mu, variances, self._sigma, factors)
         else:
-            self.rise = CurvedLoss(model, root, mu, self._sigma)
+            self.rise = BinaryLoss(model, root, mu)
 
     def weighed(self, batch: Batch) -> Points:
         """The points with their weights, up to a factor. An unknown σ is integrated out."""

@@ -6,6 +6,7 @@ from jaxqr import runner
 from jaxqr.core.axes import Numeric
 from jaxqr.core.products import einsum
 from jaxqr.kernels.model import Model
+from jaxqr.outcomes.binary import mirror
 from jaxqr.plan import screen
 from jaxqr.plan.algebra import transposed
 from jaxqr.plan.points import LARGEST_BATCH, Batch
@@ -16,8 +17,8 @@ from jaxqr.plan.sparse import Factors
 FARTHEST_SDS = 5.5
 SPARE_REACH = 1.5  # over √p, is added to it: the rows gathered for some points then serve the next ones too
 POINTS, ROWS = 512, 256  # in one product on a CPU, whose result then stays in cache
-CURVED_ROWS = 64  # the same for a curved loss, which makes several such arrays
-PRODUCT_SPEED, CURVE_WORK = 15, 10  # in the units of `Chains.work`: values of a product for each, and a curved loss's
+CURVED_ROWS = 128  # the same for the binary loss, which makes two such arrays
+PRODUCT_SPEED, CURVE_WORK = 15, 5  # in the units of `Chains.work`: values of a product for each, and a binary row's
 _ONES, _ZEROS = np.ones(ROWS, np.float32), np.zeros(POINTS, np.float32)  # four times quicker than `sum` and a scalar
 
 
@@ -93,23 +94,40 @@ class CheckLoss:
             self._blocks = [self._near[first : first + ROWS] for first in range(0, len(near) + 1, ROWS)]
 
 
-class CurvedLoss:
-    """Any other loss, on all rows. Its y must have no units, so that float32 serves."""
+class BinaryLoss:
+    """`Binary.loss`, arranged for few passes. With t and u as there and v = -t·u, but for a constant it is
 
-    def __init__(self, model: Model, root: np.ndarray, mu: np.ndarray, sigma: float) -> None:
-        self._outcome, self._tau = model.outcome, np.float32(model.tau)
-        self._X, self._root = model.X, root
-        self._y, self._mu = np.array([model.y, mu], np.float32)[..., None]
-        self._weights = (model.weigh(np.ones(len(mu))) / sigma).astype(np.float32)
+    max(v, 0)·(1 - t)/t - log(1/(1 - t) - exp(min(v, 0))). Every row is read.
+    """
+
+    def __init__(self, model: Model, root: np.ndarray, mu: np.ndarray) -> None:
+        sign, t = mirror(model.y, 1.0, model.tau)
+        rows = np.hstack([model.X @ root, -mu[:, None]]) * (-t * sign)[:, None]  # a point's product with them is v
+        parts = rows, (1 - t) / t, 1 / (1 - t[:, None])
+        self._rows, self._slopes, self._limits = (part.astype(np.float32) for part in parts)
         self.work = model.X.size / PRODUCT_SPEED + CURVE_WORK * len(mu)
+        self._at_centre = self._sums(Batch.of(np.zeros((1, len(root)))))
 
     def __call__(self, batch: Batch) -> np.ndarray:
         """At each point."""
-        sums, z = np.zeros(len(batch.z)), batch.columns[:-1]
-        for rows in (slice(first, first + CURVED_ROWS) for first in range(0, len(self._y), CURVED_ROWS)):
+        return np.asarray(self._sums(batch) - self._at_centre)
+
+    def _sums(self, batch: Batch) -> np.ndarray:
+        sums = np.zeros(len(batch.z))
+        for rows in (slice(first, first + CURVED_ROWS) for first in range(0, len(self._rows), CURVED_ROWS)):
             runner.check_in()
-            X, y, mu = (self._X[rows] @ self._root).astype(np.float32), self._y[rows], self._mu[rows]
-            at_centre = self._outcome.loss(y, mu, self._tau)
             for some in (slice(first, first + POINTS) for first in range(0, len(sums), POINTS)):
-                sums[some] += self._weights[rows] @ (self._outcome.loss(y, mu + X @ z[:, some], self._tau) - at_centre)
+                v = self._rows[rows] @ batch.columns[:, some]
+                v -= (above := np.maximum(v, _ZEROS[: v.shape[1]]))
+                np.subtract(self._limits[rows], np.exp(v, out=v), out=v)
+                sums[some] += self._slopes[rows] @ above - _summed_logs(v)
         return sums
+
+
+def _summed_logs(factors: np.ndarray) -> np.ndarray:
+    """Down the columns, which are overwritten. Logarithms are slow, so four factors share one."""
+    for _ in range(2):
+        half = len(factors) // 2
+        factors[:half] *= factors[len(factors) - half :]
+        factors = factors[: len(factors) - half]
+    return np.asarray(_ONES[: len(factors)] @ np.log(factors))

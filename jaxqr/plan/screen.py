@@ -73,7 +73,8 @@ class _AtPilot:
         values, sparse = factors.rows(some, dtype) if factors else (X[some].astype(dtype, copy=False), None)
         again = values if steering and values.size >= TWO_LAYOUTS and runner.on_cpu() else None
         sharpness = 1 / (np.sqrt(self._variances[some]) + 1 / HUGE)
-        return Rows(values.T.copy(), *np.array([y, mu, self._weights[some], sharpness], exact)[:, None], again, sparse)
+        y, mu, weights, sharpness = np.array([y, mu, self._weights[some], sharpness], exact)[:, None]
+        return Rows(values.T.copy(), y, mu, weights, sharpness, again, sparse)
 
     def margins(self) -> np.ndarray:
         """Each row's. One without weight never bends."""

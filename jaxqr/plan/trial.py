@@ -9,10 +9,11 @@ from jaxqr.plan.points import FREEDOM, Batch, Supply
 from jaxqr.plan.proposals import Points, Proposals, can_weigh
 from jaxqr.plan.sparse import Factors
 
-SIZE, BATCHES = 1024, 2  # proposals in a trial, and the batches of a supply that trials may take
+SIZE, MOST_TRIALS = 1024, 3  # proposals in a trial. Each trial takes one of a supply's first batches
 STEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24  # that a sweep may take. More would cost as much as a trajectory
-MOST_CURVED_STEPS = 4  # the same for a loss that reads every row
+MOST_CURVED_STEPS = 8  # the same for a loss that reads every row
 FEW_STEPS = 3  # with more, a second trial of better proposals repays itself
+PROGRESS = 1.5  # and a third does, if the second multiplied the points' effective number by this
 MOST_CORRELATION_TIME = 1.4  # draws for each effective one
 # The variance of a log weight is about ROUGHNESS·p^1.5/√(nτ(1 - τ)): the loss's Hermite terms beyond the quadratic.
 ROUGHNESS, MOST_VARIANCE = 0.047, 2.0  # beyond which no trial is needed
@@ -41,6 +42,7 @@ class Trial:
         self.proposals, self._points = proposals, proposals.weighed(batch)
         weights = np.exp(self._points.log_weight - self._points.log_weight.max())
         self._chances = weights / weights.sum()
+        self.effective_points = 1 / (self._chances @ self._chances)
 
         # The tails of each coefficient, of the mean row and of rows of high leverage
         mean_row = transposed(plan.model.X, np.ones(len(plan.model.X)))
@@ -63,7 +65,7 @@ class Trial:
     def improved(self) -> tuple[np.ndarray, np.ndarray]:
         """A centre and a root with the points' weighted moments, as far as those are sure. Heavy tails are widened."""
         z, columns = self._points.z, self._points.z.shape[1]
-        mean, trust = self._chances @ z, 1 / (1 + columns**2 * (self._chances @ self._chances))
+        mean, trust = self._chances @ z, 1 / (1 + columns**2 / self.effective_points)
         observed = (z - mean).T * self._chances @ (z - mean)
         worst = np.argsort(-self._tails)[:WIDENED]
         lost = ((self._tails[worst] - np.log(TAIL_WEIGHT * FEW_STEPS)) / -np.log(TAIL)).clip(0, MOST_WIDENING)
@@ -75,12 +77,15 @@ class Trial:
 def best(plan: Plan, factors: Factors | None, supply: Supply, rng: np.random.Generator) -> Trial | None:
     """The trial of the pilot, or of an improvement on it. It is None if neither would serve."""
     assert plan.model.pilot is not None
-    centre, _, root = plan.model.pilot
+    (centre, _, root), trials, wanted = plan.model.pilot, list[Trial](), 0.0
     with np.errstate(all="ignore"):  # a weight that overflows fails its trial
-        trials = [Trial(plan, Proposals(plan.model, centre, root, factors), supply.batch(0, SIZE), rng)]
-        if trials[0].steps > FEW_STEPS and trials[0].is_finite:
-            improved = Proposals(plan.model, *trials[0].improved(), factors)
-            trials.append(Trial(plan, improved, supply.batch(1, SIZE), rng))
+        for number in range(MOST_TRIALS):
+            centre, root = trials[-1].improved() if trials else (centre, root)
+            last = Trial(plan, Proposals(plan.model, centre, root, factors), supply.batch(number, SIZE), rng)
+            trials.append(last)
+            if last.steps <= FEW_STEPS or not last.is_finite or last.effective_points < wanted:
+                break
+            wanted = PROGRESS * last.effective_points
     found = min(reversed(trials), key=lambda trial: trial.steps)
     return found if np.isfinite(found.steps) else None
 

@@ -189,8 +189,9 @@ def test_the_rearranged_binary_loss_is_the_outcomes_own(rows, tau):
     rng, outcome = np.random.default_rng(0), jaxqr.outcomes.Binary()
     X, root, mu = rng.normal(size=(rows, 3)), rng.normal(size=(3, 3)), 5 * rng.normal(size=rows)
     model = Model(X, 1.0 * (mu + rng.normal(size=rows) > 0), tau, priors.Normal(), None, outcome)
+    model = model.replace(weights=1.0 * (np.arange(rows) % 10 < 9))
     batch = Batch.of(rng.normal(size=(600, 3)))
-    wanted = (outcome.loss(model.y, mu + batch.z @ root.T @ X.T, tau) - outcome.loss(model.y, mu, tau)).sum(1)
+    wanted = (outcome.loss(model.y, mu + batch.z @ root.T @ X.T, tau) - outcome.loss(model.y, mu, tau)) @ model.weights
     np.testing.assert_allclose(rises.BinaryLoss(model, root, mu)(batch), wanted, atol=1e-3)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
+from jaxqr.core import csr
 from jaxqr.core.axes import Designs, Numeric, PerColumn, PerProblem, PerRow, Squares
 from jaxqr.plan.algebra import times, total, transposed
 from jaxqr.plan.problems import Problems
@@ -81,9 +82,8 @@ def within(X: np.ndarray, curvature: np.ndarray, terms: Sequence[Columns], prior
     """Regress X on the terms, whose effects have these precision matrices, by conjugate gradients."""
     blocks, inverses = [], []
     for term, prior in zip(terms, priors, strict=True):
-        (rows, size), z = term.values.shape, term.values
-        columns = (size * term.index[:, None] + np.arange(size)).ravel()
-        blocks.append(sparse.csr_array((z.ravel(), columns, size * np.arange(rows + 1)), (rows, size * term.count)))
+        size, z = term.values.shape[1], term.values
+        blocks.append(csr.of_rows(z, size * term.index[:, None] + np.arange(size), size * term.count))
         own = (blocks[-1].T @ (curvature[:, None] * z)).reshape(-1, size, size) + prior
         inverses.append(1 / own if size == 1 else np.linalg.inv(own))
     Z, steer = sparse.hstack(blocks, "csr"), _block_diagonal(inverses)

@@ -101,8 +101,9 @@ class BinaryLoss:
     """
 
     def __init__(self, model: Model, root: np.ndarray, mu: np.ndarray) -> None:
-        sign, t = mirror(model.y, 1.0, model.tau)
-        rows = np.hstack([model.X @ root, -mu[:, None]]) * (-t * sign)[:, None]  # a point's product with them is v
+        kept = model.weigh(np.ones(len(mu))) > 0  # `Binary` takes no weights, but a fold's rows are left out by them
+        sign, t = mirror(model.y[kept], 1.0, model.tau)
+        rows = np.hstack([model.X @ root, -mu[:, None]])[kept] * (-t * sign)[:, None]  # times a point, they give v
         parts = rows, (1 - t) / t, 1 / (1 - t[:, None])
         self._rows, self._slopes, self._limits = (part.astype(np.float32) for part in parts)
         self.work = model.X.size / PRODUCT_SPEED + CURVE_WORK * len(mu)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxqr import runner
+from jaxqr.core import csr
 from jaxqr.data.basis import Basis
 from jaxqr.kernels.model import Sparse
 from jaxqr.plan.offload import identity
@@ -32,14 +33,11 @@ class Factors(NamedTuple):
 
     def compressed(self, some: np.ndarray, last: np.ndarray, scales: np.ndarray) -> Any:
         """Some rows with a further column, each times its scale, as SciPy's sparse matrix in float32."""
-        from scipy.sparse import csr_array
-
         (matrix, index, values), dense = self.sparse, self.dense[some]
         values = np.hstack([dense, values[:, some].T, last]) * scales
         places = np.broadcast_to(np.arange(dense.shape[1]), dense.shape)
         places = np.hstack([places, dense.shape[1] + index[:, some].T, np.full(last.shape, len(matrix))])
-        starts = values.shape[1] * np.arange(len(values) + 1)
-        return csr_array((values.ravel(), places.ravel(), starts), (len(values), len(matrix) + 1), np.float32)
+        return csr.of_rows(values.astype(np.float32), places, len(matrix) + 1)
 
 
 Finder = Callable[[Basis, np.ndarray], Factors | None]

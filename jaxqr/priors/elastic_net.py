@@ -12,10 +12,11 @@ from jaxqr.core.noise import Noise
 from jaxqr.core.products import total
 from jaxqr.core.variates import gamma
 from jaxqr.priors.base import Number, ScaleMixture, require
-from jaxqr.priors.hyperpriors import log_gamma_density, log_integral
+from jaxqr.priors.hyperpriors import log_integral
 from jaxqr.priors.lasso import Lasso, laplace_variances
 
 Hyper = tuple[Array, Array]
+LOG_PULLS = np.linspace(-20, 10, 6001)  # nodes for log(Σ|β|/√c). Below them nothing changes, and above u is hopeless
 
 
 class ElasticNet(ScaleMixture):
@@ -57,14 +58,18 @@ class ElasticNet(ScaleMixture):
         return rng.choice([-1, 1], beyond.shape) * (beyond - cut) * cut / e
 
     def log_marginal(self, beta: np.ndarray) -> np.ndarray:
+        """Given u, put t = e·√c with c = rate + Σβ²/4u. The integral over t then depends only on Σ|β|/√c.
+
+        So it is read off a table.
+        """
         count, size, squares = beta.shape[1], np.abs(beta).sum(1), np.sum(beta**2, 1)
+        power, pulls = count + 2 * self.shape, np.exp(LOG_PULLS)
+        table = log_integral(lambda t: (power - 1) * np.log(t) - pulls * t - t**2, pulls.shape)
+        constant = np.log(2) + self.shape * np.log(self.rate) - special.gammaln(self.shape)
 
         def with_u(u: np.ndarray) -> np.ndarray:
-            def with_e(e: np.ndarray) -> np.ndarray:
-                hyperprior = np.log(2 * e) + log_gamma_density(e**2, self.shape, self.rate)
-                return count * np.log(e) - e * size - e**2 * squares / (4 * u) + hyperprior
-
-            area = 2 * np.sqrt(np.pi * u) * special.erfcx(np.sqrt(u))
-            return log_integral(with_e, size.shape) - count * np.log(area) - u
+            log_root = np.log(self.rate + squares / (4 * u)) / 2
+            over_e = constant - power * log_root + np.interp(np.log(size) - log_root, LOG_PULLS, table)
+            return np.asarray(over_e - count * np.log(2 * np.sqrt(np.pi * u) * special.erfcx(np.sqrt(u))) - u)
 
         return log_integral(with_u, size.shape)

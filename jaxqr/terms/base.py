@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
 from jaxqr import checks
+from jaxqr.core import csr
 from jaxqr.core.axes import ColumnLanes, Lanes, Numeric
 from jaxqr.core.noise import Noise
 from jaxqr.core.products import inner
@@ -111,12 +111,9 @@ class Columns(Pytree):
         """
         values = self.values * (self.index >= 0)[:, None]
         if effects.ndim == values.ndim == 2 and effects.flags.fnc:
-            rows, size = values.shape
+            size = values.shape[1]
             places = self.index.clip(0)[:, None] * size + np.arange(size)
-            matrix = sparse.csr_array(
-                (values.ravel(), places.ravel(), size * np.arange(rows + 1)), (rows, self.count * size)
-            )
-            return np.asarray(matrix @ effects.T).T
+            return np.asarray(csr.of_rows(values, places, self.count * size) @ effects.T).T
         return np.einsum("...nq,...nq->...n", self.by_row(effects), values)
 
     def at_rows(self, rows: np.ndarray | slice) -> Self:

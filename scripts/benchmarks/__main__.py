@@ -68,7 +68,7 @@ def main():
     for section, part in rows.groupby("section", sort=False):
         print(f"\n{section}\n{report.table(part)}")
     if arguments.docs:
-        report.update(rows, Path(__file__).parents[2] / "docs" / "benchmarks.md")
+        report.update(rows)
 
 
 main()

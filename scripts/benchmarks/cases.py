@@ -59,7 +59,6 @@ def all_cases():
 
     for n, p in (200, 2), (5000, 20), (100_000, 20):
         yield from (Case("rq", "rq", tool, n, p) for tool in ("jaxqr", "quantreg", "statsmodels"))
-    yield from (Case("rq", "formula", tool, 200, 2) for tool in ("jaxqr", "quantreg"))
     yield from (Case("rq", "many", tool, 20, 10) for tool in ("jaxqr", "quantreg"))
     for n, p in (30, 2), (200, 2), (1000, 10), (20_000, 4):
         yield from (Case("rq", "bootstrap", tool, n, p) for tool in ("jaxqr", "quantreg"))

@@ -72,14 +72,6 @@ def rq(case):
     return cold_and_warm(lambda: jaxqr.rq("y ~ .", data, case.tau))[0]
 
 
-def formula(case):
-    """A hundred calls at a time, as for quantreg."""
-    data = frame(case)
-    cold, _ = timed(lambda: jaxqr.rq("y ~ .", data, case.tau))
-    times, _ = cold_and_warm(lambda: [jaxqr.rq("y ~ .", data, case.tau).levels for _ in range(100)])
-    return {"cold": cold, "warm": times["warm"] / 100}
-
-
 def intervals(case):
     data = frame(case)
     return cold_and_warm(lambda: jaxqr.rq("y ~ .", data, case.tau).summary())[0]

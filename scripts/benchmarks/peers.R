@@ -36,9 +36,7 @@ if (task %in% c("MCMCquantreg", "SSVSquantreg")) {
   y <- sets[[1]]$y
   methods <- if (n <= 1000) c("br", "fn") else if (n <= 5000) c("br", "fn", "pfn") else "pfn"
   if (n == 1e5) methods <- c("fn", "pfn")
-  table <- if (task == "formula") data.frame(y, X[, -1])
   result <- switch(task,
-    formula = typical(function() for (k in 1:100) rq(y ~ ., tau, table)) / 100,
     bootstrap = min(sapply(c(if (n <= 5000) "xy", "pxy"), function(method) tryCatch(
       typical(function() boot.rq(X, y, tau, R = 1000, bsmethod = method, coef = rq.fit(X, y, tau)$coef)),
       error = function(problem) Inf

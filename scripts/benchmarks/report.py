@@ -1,11 +1,13 @@
 """The benchmark's figures as the tables and the plot of the docs page."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 PAIR = ["work", "n", "p", "tau", "model", "levels"]
 
 
@@ -48,12 +50,15 @@ def plot(rows):
     return figure
 
 
-def update(rows, page):
-    """Rewrite the page between each pair of <!-- section --> marks, and its plot."""
-    text = page.read_text(encoding="utf-8")
+def replace(section, text):
+    """Rewrite the page between a pair of <!-- section --> marks."""
+    mark, page = f"<!-- {section} -->", PAGE.read_text(encoding="utf-8")
+    PAGE.write_text(re.sub(f"{mark}.*?{mark}", f"{mark}\n{text}\n{mark}", page, flags=re.DOTALL), encoding="utf-8")
+
+
+def update(rows):
+    """Rewrite the page's tables for these rows, and its plot."""
     for section, part in rows.groupby("section", sort=False):
-        mark = f"<!-- {section} -->"
-        text = re.sub(f"{mark}.*?{mark}", f"{mark}\n{table(part)}\n{mark}", text, flags=re.DOTALL)
-    page.write_text(text, encoding="utf-8")
+        replace(section, table(part))
     if (rows["section"] == "fit").any():
-        plot(rows).savefig(page.parent / "images" / "benchmarks.png", dpi=110)
+        plot(rows).savefig(PAGE.parent / "images" / "benchmarks.png", dpi=110)

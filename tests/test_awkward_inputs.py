@@ -99,6 +99,30 @@ def test_epoch_seconds_and_a_cubic_in_the_year(fit):
     assert np.isfinite(raw.summary().to_numpy()).all()
 
 
+@pytest.mark.filterwarnings("ignore:with about 20 rows")
+@pytest.mark.parametrize(
+    ("fit", "more", "options"),
+    [
+        (jaxqr.fit, "", {}),
+        (jaxqr.fit, "", {"scale": priors.InverseGamma()}),
+        (jaxqr.fit, "+ (1 | g)", {}),
+        (jaxqr.fit, "+ fe(g)", {}),
+        (jaxqr.fit, "+ s(x)", {}),
+        (jaxqr.rq, "", {}),
+        (jaxqr.rq, "+ fe(g)", {}),
+    ],
+)
+def test_nearly_collinear_columns_give_the_same_curves_at_several_levels(fit, more, options):
+    centred = np.random.default_rng(1).uniform(-15, 15, len(DATA))
+    data = DATA.assign(centred=centred, year=2005 + centred, g=np.arange(len(DATA)) % 15)
+    fits = [
+        fit(f"y ~ {t} + I({t}**2) + I({t}**3) {more}", data, [0.3, 0.5, 0.7], **options) for t in ("year", "centred")
+    ]
+    assert fits[0].design.basis.triangle[-1, -1] < 1e-5
+    found, wanted = ((one.predict if "fe" in more and fit is jaxqr.rq else one.predict_interval)(data) for one in fits)
+    np.testing.assert_allclose(found, wanted, atol=0.1)
+
+
 @both
 @pytest.mark.parametrize(
     ("formula", "columns", "message"),

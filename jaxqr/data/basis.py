@@ -50,14 +50,15 @@ class Basis:
 
     @functools.cached_property
     def triangle(self) -> np.ndarray:
-        """R, with R'R the mean cross products of the standard columns."""
+        """R, with R'R the mean cross products of the standard columns. No diagonal entry is negative."""
         try:
             R = np.linalg.cholesky(self._products * self._scale * self._scale[:, None]).T
             if R.diagonal().min() > LEAST_PIVOT:
                 return R
         except np.linalg.LinAlgError:
             pass
-        return np.linalg.qr(self.standard.X, mode="r") / np.sqrt(len(self.X))
+        R = np.linalg.qr(self.standard.X, mode="r")
+        return np.asarray(R * np.where(R.diagonal() < 0, -1, 1)[:, None] / np.sqrt(len(self.X)))
 
     @functools.cached_property
     def defect(self) -> str | None:

@@ -30,10 +30,11 @@ def defect(dataset: Dataset) -> str | None:
         return f"there are {unknowns:,} coefficients and fixed effects, but only {rows:,} rows"
     if basis.defect or columns == basis.intercept:
         return basis.defect
-    rest = demeaned(basis.standard.X[:, int(basis.intercept) :], dataset)
+    rest = demeaned(basis.white.X[:, int(basis.intercept) :], dataset)  # what each adds to the earlier ones
     lost = np.abs(np.diag(np.linalg.qr(rest, mode="r"))) < ABSORBED * rows**0.5
     if not lost.any():
         return None
-    alone = rest[:, lost.argmax()].std() < ABSORBED
+    column = basis.intercept + lost.argmax()
+    alone = demeaned(basis.standard.X[:, [column]], dataset).std() < ABSORBED
     reason = "is fixed by the labels" if alone else "is fixed by the labels and the earlier terms together"
-    return f"{basis.terms[basis.intercept + lost.argmax()]} {reason}, so the fixed effects absorb it"
+    return f"{basis.terms[column]} {reason}, so the fixed effects absorb it"

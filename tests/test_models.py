@@ -1,9 +1,11 @@
 """Censored, binary and grouped data, and model comparison, through `fit`."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
-from samples import line
+from samples import frame, line
 from scipy.optimize import minimize
 from scipy.stats import norm
 
@@ -62,6 +64,24 @@ def test_a_hidden_level_is_reported():
     with pytest.warns(JaxqrWarning) as caught:
         jaxqr.fit("y ~ x", data, [0.1, 0.8], outcome=outcomes.Censored(0), thin=1)
     assert any("tau = 0.1 is not identified" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("prior", [None, priors.Lasso()], ids=["default", "lasso"])
+def test_a_few_informative_rows_do_not_bring_the_hidden_ones_into_view(prior):
+    """The quantile is inside the limit for 8% of the rows, and is usually estimated to within 0.1.
+
+    Where hardly any row is informative, a prior or chance may still decide the fit, and then it must say so.
+    """
+    errors, limit = [], 0.93
+    for seed in range(40):
+        X, noise = np.split(np.random.default_rng(seed).normal(size=(600, 3)), [2], axis=1)
+        data = frame(X, np.minimum(X.mean(1) + 1.5 * noise[:, 0], limit))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = jaxqr.fit("y ~ .", data, 0.9, prior=prior, outcome=outcomes.Censored(upper=limit))
+        if not any("not identified" in str(one.message) for one in caught):
+            truth = np.minimum(X.mean(1) + 1.5 * norm.ppf(0.9), limit)
+            errors.append(np.sqrt(np.mean((fit.predict(data)[0.9] - truth) ** 2)))
+    assert len(errors) >= 20 and max(errors) < 0.6
 
 
 def test_binary_probabilities():

@@ -67,7 +67,9 @@ def about_fit(
 ) -> None:
     """The outcome's own doubts, perfect fits, and wild responses that carry a quantile."""
     mu = dataset.fitted(means)
-    for message in dataset.outcome.doubts(dataset.y, mu.T, levels, design.X.shape[1]):
+    hidden = [one.hidden for one in calibrated if one.hidden is not None]  # wherever the posterior mean puts them
+    used = np.where(hidden, np.nan, mu) if hidden else mu
+    for message in dataset.outcome.doubts(dataset.y, used.T, levels, design.X.shape[1]):
         warn(message)
     if dataset.outcome.known_scale is not None:
         return
@@ -92,7 +94,7 @@ def about_prior(design: Design, dataset: Dataset, settings: Settings, calibrated
     matrix, worst = design.basis.white.matrix, (CONFLICT, "")
     for tau, found in zip(settings.levels, calibrated, strict=False):
         mean, sd = coordinates.stated_normal(dataset, settings.prior, found.weak_sd)
-        estimate, se = dataset.units.coefficients(found.centre + found.shift, matrix), found.errors(dataset)
+        estimate, se = dataset.units.coefficients(found.estimate, matrix), found.errors(dataset)
         gaps = np.abs(estimate - mean) / np.hypot(se, sd)
         j = gaps.argmax()
         message = (

@@ -207,7 +207,7 @@ def _coordinates(spec: Spec, dataset: Dataset, weak_sd: float) -> tuple[Coordina
 def _stretched_draws(plan: Plan, found: Calibrated) -> Plan:
     """Under the weak prior the sandwich's map can wait until the draws are restored."""
     origin, matrix, size = plan.restore
-    moved = origin + matrix @ (found.centre + found.shift - found.stretch @ found.centre)
+    moved = origin + matrix @ (found.estimate - found.stretch @ found.centre)
     return plan._replace(
         model=plan.model.replace(scale=plan.model.scale.replace(scale=found.sigma)),
         start=Pilot(found.centre, found.hessian, found.root),
@@ -221,7 +221,7 @@ def _stretched_loss(plan: Plan, found: Calibrated, white: Coordinates, X: np.nda
     The loss at the inverse of the sandwich's map is that of another design matrix and offset.
     """
     to_white, undo = white.X.T @ X / len(X), np.linalg.inv(found.stretch)
-    into_loss, target = undo @ to_white, (found.centre + found.shift) / factor
+    into_loss, target = undo @ to_white, found.estimate / factor
     model = _at_rate(plan.model, found.sigma / factor, white.X @ (found.centre / factor - undo @ target))
     hessian = factor**2 * into_loss.T @ found.hessian @ into_loss
     start = Pilot(np.linalg.solve(to_white, target), hessian, np.linalg.solve(into_loss, found.root / factor))

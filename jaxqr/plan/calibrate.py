@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxqr import runner
+from jaxqr.core.axes import Numeric
 from jaxqr.outcomes import Count, Survival
 from jaxqr.plan import counts, rate, subset, survival
 from jaxqr.plan.algebra import compare, times, total
 from jaxqr.plan.completion import Completion
-from jaxqr.plan.convex import made_convex
+from jaxqr.plan.convex import Powell
 from jaxqr.plan.dataset import Dataset, stacked
 from jaxqr.plan.fence import fenced_pilot, within_reach
 from jaxqr.plan.locate import locate
@@ -49,6 +50,13 @@ class Calibrated(NamedTuple):
     settled: bool
     slopes: np.ndarray | None = None  # each row's part in the gradient, if responses were filled in
     unseen: np.ndarray | None = None  # then also the directions, as columns, in which the data set no limit
+    correction: Numeric = 0.0  # of a censored problem's centre, by `Powell.correction`
+    hidden: np.ndarray | None = None  # and the rows that it did not use
+
+    @property
+    def estimate(self) -> np.ndarray:
+        """Where the calibration moves the pilot's centre."""
+        return np.asarray(self.centre + self.shift + self.correction)
 
     def errors(self, dataset: Dataset) -> np.ndarray:
         """The standard errors of the coefficients without their prior, in the data's units."""
@@ -115,12 +123,13 @@ def _calibrate(
 ) -> list[Calibrated]:
     problems, picks = _posed(datasets, levels, select)
     completion: Completion | None = None
+    powell = None
     if histories:
         problems, completion = survival.completed(problems, [histories[one] for one in datasets])
     elif isinstance(problems.outcome, Count):
         problems, completion = counts.completed(problems, [one.units for one in datasets])
     elif not problems.outcome.convex:
-        problems = made_convex(problems)
+        problems = (powell := Powell(problems)).made_convex()
     if select and not problems.terms:
         pilot = locate(problems)
     else:
@@ -136,6 +145,10 @@ def _calibrate(
     arrays["weights"] = [None] * len(levels)
     if completion or not datasets[0].outcome.convex:
         arrays["weights"] = np.broadcast_to(problems.weights, mu.shape)
+    if powell:
+        arrays["hidden"] = powell.hidden
+    if powell and not select:
+        arrays["correction"] = powell.correction(pilot.centre + found.shift)
     if completion:
         arrays |= {"slopes": found.slopes, "unseen": completion.unseen(problems)}
     share = 1 + CAUTION / np.maximum(total(problems.weights > 0) - problems.columns, SPARE_ROWS)

@@ -6,8 +6,10 @@ are informative. Once those rows are fixed at Powell's estimate, the loss is con
 
 import numpy as np
 
+from jaxqr.core.axes import PerColumn, PerRow
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import rate
+from jaxqr.plan.algebra import times, total
 from jaxqr.plan.completion import GOLDEN
 from jaxqr.plan.curvature import leverages
 from jaxqr.plan.pilot import approximate
@@ -15,16 +17,39 @@ from jaxqr.plan.problems import Problems
 
 SLACK = 30.0  # the slope of Powell's loss jumps as rows cross a limit, so its pilot only comes near a minimum
 ANCHOR = 0.02  # rows' worth of weight, which holds the fit where it is wherever no row is informative
+CONTRADICTED = 2.0  # plus the columns, is a rise in the loss over σ that under 5% of a posterior's draws reach
 
 
-def made_convex(problems: Problems) -> Problems:
-    """Rows whose quantile is hidden lose their weight, and censored responses are spread out beyond their limit."""
-    pilot, y, tau = approximate(problems, slack=SLACK), problems.y, problems.tau
-    mu, sigma = pilot.fitted(problems), pilot.sigma / rate.temperature(problems)
-    inside, rows = problems.outcome.informative(mu), y.shape[-1]
-    # Any depth leaves the quantile alone. This one continues the density that the errors have there.
-    depth = np.where(y < mu, -sigma / (1 - tau), sigma / tau) * (np.arange(1, rows + 1) * GOLDEN % 1)
-    y = np.where(inside, np.where(problems.outcome.informative(y), y, y + depth), mu)
-    adrift = leverages(problems.X, problems.weights * inside) > 1  # the informative rows say less than one would
-    weights = problems.weights * np.where(inside, 1, adrift * ANCHOR / rows)
-    return problems._replace(y=y, weights=weights, outcome=Continuous(), jitter=problems.jitter * inside)
+class Powell:
+    """The fit of censored problems under their own loss."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems, self._pilot = problems, approximate(problems, slack=SLACK)
+
+    def made_convex(self) -> Problems:
+        """Rows whose quantile is hidden lose their weight, and censored responses are spread out beyond their limit."""
+        problems, pilot, y, tau = self._problems, self._pilot, self._problems.y, self._problems.tau
+        mu, sigma = pilot.fitted(problems), pilot.sigma / rate.temperature(problems)
+        inside, rows = ~self.hidden, y.shape[-1]
+        # Any depth leaves the quantile alone. This one continues the density that the errors have there.
+        depth = np.where(y < mu, -sigma / (1 - tau), sigma / tau) * (np.arange(1, rows + 1) * GOLDEN % 1)
+        y = np.where(inside, np.where(problems.outcome.informative(y), y, y + depth), mu)
+        adrift = leverages(problems.X, problems.weights * inside) > 1  # the informative rows say less than one would
+        weights = problems.weights * np.where(inside, 1, adrift * ANCHOR / rows)
+        return problems._replace(y=y, weights=weights, outcome=Continuous(), jitter=problems.jitter * inside)
+
+    @property
+    def hidden(self) -> PerRow:
+        """The rows whose quantile it puts beyond a limit."""
+        return ~self._problems.outcome.informative(self._pilot.fitted(self._problems))
+
+    def correction(self, centre: PerColumn) -> PerColumn:
+        """The way back to this fit from a convex one that the hidden rows contradict, and zero from any other.
+
+        A few informative rows may tilt a fit until the hidden ones come into view, far from their responses.
+        """
+        problems, pilot = self._problems, self._pilot
+        here, way = pilot.fitted(problems), pilot.centre - centre
+        rises = [problems.outcome.loss(problems.y, mu, problems.tau) for mu in (here - times(problems.X, way), here)]
+        excess = total(problems.weights * (rises[0] - rises[1])) * rate.temperature(problems) / pilot.sigma
+        return way * (excess > problems.columns + CONTRADICTED) * (not problems.terms)

@@ -73,7 +73,7 @@ class Learnt(NamedTuple):
         ratios, axes, duals = (part[0] for part in versus)
         widen = (axes * np.sqrt(np.maximum(ratios, 1))) @ duals.T
         found = found._replace(stretch=widen @ found.stretch, covariance=widen @ found.covariance @ widen.T)
-        gap = self.mean[first] - units.coefficients(found.centre + found.shift, matrix)
+        gap = self.mean[first] - units.coefficients(found.estimate, matrix)
         if self.plain:  # this estimate has borrowed from the middle
             found, gap = found._replace(shift=found.shift + inverse @ gap / units.size), 0 * gap
         more = units.size * matrix @ (axes * np.sqrt((1 - ratios).clip(0)))

@@ -84,6 +84,17 @@ def test_a_few_informative_rows_do_not_bring_the_hidden_ones_into_view(prior):
     assert len(errors) >= 20 and max(errors) < 0.6
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_subgroup_that_is_wholly_censored_is_predicted_at_the_limit(seed):
+    rng, levels = np.random.default_rng(seed), [0.1, 0.3, 0.5, 0.7]
+    x, rich = rng.normal(size=400), np.arange(400) < 100
+    data = pd.DataFrame({"x": x, "rich": rich, "y": np.minimum(x / 2 + 9 * rich + rng.normal(size=400), 2)})
+    with pytest.warns(JaxqrWarning, match="tau = 0.1, 0.3, 0.5, 0.7 is not identified for rich:"):
+        found = jaxqr.fit("y ~ x + rich", data, levels, outcome=outcomes.Censored(upper=2)).predict(data)
+    truth = np.minimum((x / 2 + 9 * rich)[:, None] + norm.ppf(levels), 2)
+    assert np.sqrt(np.mean((found - truth) ** 2)) < 0.2
+
+
 def test_binary_probabilities():
     rng = np.random.default_rng(3)
     x = rng.normal(size=3000)

@@ -15,7 +15,7 @@ from jaxqr.fitting import convergence, doubts, group_doubts, inputs, pairing, sa
 from jaxqr.fitting.result import Fit
 from jaxqr.fitting.settings import Chosen, Settings
 from jaxqr.outcomes import Continuous
-from jaxqr.plan.build import Plan, build, with_terms
+from jaxqr.plan.build import Plan, build, recentred, with_terms
 from jaxqr.plan.dataset import Dataset
 from jaxqr.plan.groups.draws import monte_carlo_error
 from jaxqr.plan.groups.sample import is_imputed
@@ -96,6 +96,7 @@ def fit(
     cost = samplers.cost(len(design.X), len(design.terms), settings)
     sample = functools.partial(_sampled, design, dataset, settings, progress)
     plans, found, diagnostics, thin = runner.on_suited_device(cost, sample)
+    found = recentred(plans, found, dataset)
     if paired := len(plans) > 1 and spec.stated_scale is None:
         found = pairing.across_levels(found, dataset, settings, plans)
     found = with_terms(plans, found, settings.seed)

@@ -116,3 +116,9 @@ class Censored(Continuous):
             "response and that quantile inside the limits. Use a level further from the censored side, or more rows"
         )
         return [message] if hidden else []
+
+    def unidentified(self, levels: str, terms: str) -> str:
+        return (
+            f"tau = {levels} is not identified for {terms}: that quantile is beyond the limit in all the rows "
+            "that would show it, so its estimate and interval are arbitrary"
+        )

@@ -129,6 +129,20 @@ def build(
     return [p._replace(model=p.model.replace(joint=regular, pilot=p.start if marginal else None)) for p in plans]
 
 
+def recentred(plans: Sequence[Plan], draws: Draws, dataset: Dataset) -> Draws:
+    """Censored plans whose draws' mean is contradicted by their hidden rows get their pilot's, in place.
+
+    Where no row is informative the draws are very widely spread, and their mean might fall anywhere.
+    """
+    (_, matrix, inverse), units = dataset.basis.white, dataset.units
+    for t, plan in enumerate(plans):
+        if plan.weak and not plan.groups and (found := plan.calibrated) and found.contradicts:
+            gap = draws["beta"][:, :, t].mean((0, 1)) - units.coefficients(found.estimate, matrix)
+            if found.contradicts(found.estimate + inverse @ gap / units.size):
+                draws["beta"][:, :, t] -= gap
+    return draws
+
+
 def with_terms(plans: Sequence[Plan], draws: Draws, seed: int) -> Draws:
     """The draws, whose third axis is the plans', with the terms that the chains left out, and all constraints met."""
     if learnt := [plan.smooths for plan in plans if plan.smooths]:

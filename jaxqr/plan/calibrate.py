@@ -49,9 +49,10 @@ class Calibrated(NamedTuple):
     spread: float  # what the standard deviation of y would be without its tails
     settled: bool
     slopes: np.ndarray | None = None  # each row's part in the gradient, if responses were filled in
-    unseen: np.ndarray | None = None  # then also the directions, as columns, in which the data set no limit
+    unseen: np.ndarray | None = None  # then, or if censored, the directions (columns) in which the data set no limit
     correction: Numeric = 0.0  # of a censored problem's centre, by `Powell.correction`
     hidden: np.ndarray | None = None  # and the rows that it did not use
+    contradicts: Callable[[np.ndarray], bool] | None = None  # whether they rule out some coefficients
 
     @property
     def estimate(self) -> np.ndarray:
@@ -146,9 +147,10 @@ def _calibrate(
     if completion or not datasets[0].outcome.convex:
         arrays["weights"] = np.broadcast_to(problems.weights, mu.shape)
     if powell:
-        arrays["hidden"] = powell.hidden
+        arrays |= {"hidden": powell.hidden, "unseen": powell.unseen()}
     if powell and not select:
         arrays["correction"] = powell.correction(pilot.centre + found.shift)
+        arrays["contradicts"] = [lambda at, k=k: powell.contradicts(at)[k, 0] for k in range(len(levels))]
     if completion:
         arrays |= {"slopes": found.slopes, "unseen": completion.unseen(problems)}
     share = 1 + CAUTION / np.maximum(total(problems.weights > 0) - problems.columns, SPARE_ROWS)

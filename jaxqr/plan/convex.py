@@ -6,11 +6,11 @@ are informative. Once those rows are fixed at Powell's estimate, the loss is con
 
 import numpy as np
 
-from jaxqr.core.axes import PerColumn, PerRow
+from jaxqr.core.axes import PerColumn, PerProblem, PerRow, Squares
 from jaxqr.outcomes import Continuous
 from jaxqr.plan import rate
-from jaxqr.plan.algebra import times, total
-from jaxqr.plan.completion import GOLDEN
+from jaxqr.plan.algebra import gram, times, total
+from jaxqr.plan.completion import GOLDEN, empty_directions
 from jaxqr.plan.curvature import leverages
 from jaxqr.plan.pilot import approximate
 from jaxqr.plan.problems import Problems
@@ -43,13 +43,22 @@ class Powell:
         """The rows whose quantile it puts beyond a limit."""
         return ~self._problems.outcome.informative(self._pilot.fitted(self._problems))
 
-    def correction(self, centre: PerColumn) -> PerColumn:
-        """The way back to this fit from a convex one that the hidden rows contradict, and zero from any other.
+    def unseen(self) -> Squares:
+        """As `Completion.unseen`: where no row has both its response and its quantile inside the limits."""
+        X, counted = self._problems.X, 1.0 * (self._problems.weights > 0)
+        seen = counted * ~self.hidden * self._problems.outcome.informative(self._problems.y)
+        return empty_directions(gram(X, seen), gram(X, counted))
 
-        A few informative rows may tilt a fit until the hidden ones come into view, far from their responses.
-        """
+    def correction(self, centre: PerColumn) -> PerColumn:
+        """The way back to this fit from a convex one that the hidden rows contradict, and zero from any other."""
+        return (self._pilot.centre - centre) * self.contradicts(centre)
+
+    def contradicts(self, centre: PerColumn) -> PerProblem:
+        """A few informative rows may tilt a fit until the hidden ones come into view, far from their responses."""
         problems, pilot = self._problems, self._pilot
-        here, way = pilot.fitted(problems), pilot.centre - centre
-        rises = [problems.outcome.loss(problems.y, mu, problems.tau) for mu in (here - times(problems.X, way), here)]
-        excess = total(problems.weights * (rises[0] - rises[1])) * rate.temperature(problems) / pilot.sigma
-        return way * (excess > problems.columns + CONTRADICTED) * (not problems.terms)
+        mu = pilot.fitted(problems)
+        there = problems.outcome.loss(problems.y, mu + times(problems.X, centre - pilot.centre), problems.tau)
+        rise = total(problems.weights * (there - problems.outcome.loss(problems.y, mu, problems.tau)))
+        return (rise * rate.temperature(problems) / pilot.sigma > problems.columns + CONTRADICTED) & (
+            not problems.terms
+        )

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from samples import line
 from scipy import signal
 from scipy.stats import lognorm, norm
 
 import jaxqr
-from jaxqr import JaxqrWarning
+from jaxqr import JaxqrWarning, priors
 
 pytestmark = pytest.mark.filterwarnings("error::jaxqr.JaxqrWarning")
 ROWS = 20_000  # at which a standard error is within about 5% of its limit. All fits share one compiled program
@@ -110,3 +111,20 @@ def test_coverage_on_hard_designs(design):
         lower, upper = fit.summary().loc[(case.tau, "x"), ["lower", "upper"]]
         hits.append(lower <= case.truth <= upper)
     assert np.mean(hits) >= 0.9 - 2 * np.sqrt(0.9 * 0.1 / sets)
+
+
+def test_levels_are_paired_beside_a_constant_column():
+    data = line().assign(one=1.0)
+    with np.errstate(invalid="raise"), pytest.warns(JaxqrWarning, match="a constant column"):
+        fits = [jaxqr.fit(f"y ~ {x}", data, [0.4, 0.5], prior=priors.Lasso()) for x in ("x + one", "x")]
+    assert not fits[0].coef.loc["one"].any()
+    assert fits[0].difference(0.5, 0.4).se["x"] == pytest.approx(fits[1].difference(0.5, 0.4).se["x"], rel=0.2)
+
+
+@pytest.mark.parametrize(("count", "draws"), [(141, 1000), (2, 5000)], ids=["many levels", "many draws"])
+def test_two_levels_are_paired_alike_whatever_else_is_fitted(count, draws):
+    pair, other = (
+        jaxqr.fit("y ~ x", line(), np.linspace(0.36, 0.64, levels), draws=each).difference(0.64, 0.36).se
+        for levels, each in ((2, 1000), (count, draws))
+    )
+    np.testing.assert_allclose(other, pair, rtol=0.08)

@@ -54,19 +54,16 @@ class Sampler:
     def __init__(self, plans: Sequence[Plan], settings: Settings, count: Callable[[int], object]) -> None:
         self._plans, self._settings, self._count = plans, settings, count
         root, normal = np.random.default_rng(settings.seed), all(plan.is_normal for plan in plans)
-        streams, supply, factors_of = (
-            root.spawn(len(plans)),
-            Supply(plans[0].model.X.shape[1], root),
-            sparse.remembered(),
-        )
+        streams, supply = root.spawn(len(plans)), Supply(plans[0].model.X.shape[1], root)
+        factors_of = sparse.remembered()
 
         def alone(index: int) -> Direct | metropolis.Metropolis | None:
             plan, rng = plans[index], streams[index]
             if normal or plan.fits_exactly:
                 return Direct(plan, settings.chains, rng)
-            return (
-                metropolis.tried(plan, factors_of, supply, settings.chains, rng) if settings.moves == "auto" else None
-            )
+            if settings.moves != "auto":
+                return None
+            return metropolis.tried(plan, factors_of, supply, settings.chains, rng)
 
         with on_device(plans[0].model.X):
             self._alone = {k: one for k, one in enumerate(self._each(alone, range(len(plans)))) if one is not None}

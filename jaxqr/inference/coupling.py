@@ -123,7 +123,8 @@ def reordered(draws: np.ndarray, root: np.ndarray, scores: np.ndarray, whiten: n
 
     It is None if that would spoil the covariance, as it does among nearly collinear coefficients. `whiten` undoes it.
     """
-    result, targets = np.empty(draws.shape), (root / abs(root).max(1, keepdims=True)).astype(scores.dtype) @ scores
+    sizes = abs(root).max(1, keepdims=True) + np.finfo(float).tiny  # a constant column's row is zero
+    result, targets = np.empty(draws.shape), (root / sizes).astype(scores.dtype) @ scores
     for row, order, values in zip(result, _order(targets), np.sort(draws), strict=True):
         row[order] = values
     white = whiten @ (result - draws.mean(1, keepdims=True))
@@ -131,7 +132,7 @@ def reordered(draws: np.ndarray, root: np.ndarray, scores: np.ndarray, whiten: n
 
 
 def _order(values: np.ndarray) -> np.ndarray:
-    """As `argsort` of centred rows, in a fifth of the time: whole numbers carry their places through a plain sort."""
+    """As `argsort` of centred rows, but quicker: whole numbers carry their places through a plain sort."""
     count = values.shape[1]
     integers, bits = np.iinfo(np.int32 if count < FEW_DRAWS else np.int64), count.bit_length()
     largest = abs(values).max(1, keepdims=True) + np.finfo(values.dtype).eps

@@ -24,11 +24,9 @@ ACCEPTANCE = 0.84  # the rate that warm-up aims at; a rejection loses the antith
 GAIN, DELAY, DECAY = 2, 10, 0.7  # the step size's Robbins-Monro gain at sweep t is GAIN·(t + DELAY)^-DECAY
 SHORTEST, JITTER = 0.7, 0.6  # trajectories are 0.7 to 1.3 times LENGTH, so that no direction resonates
 # The width, in steps, over which the force rounds each corner of the loss. A step that jumps a sharp corner misjudges
-# the work done there; over a ramp its errors cancel with the next steps'. So a trajectory needs a third as many.
+# the work done there; over a ramp its errors cancel with the next steps'. A rough posterior then needs a third as many.
 BLUR = 1.5
-CAREFUL_STEPS = (
-    16  # a lane that seems to need more may be misled by the few rows that steer, so it reads the others too
-)
+CAREFUL_STEPS = 16  # a lane that seems to need more may be misled by its few steering rows, so it reads the rest
 
 
 def init(model: Model, beta: ColumnLanes) -> Tuning:

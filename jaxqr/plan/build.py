@@ -134,9 +134,9 @@ def recentred(plans: Sequence[Plan], draws: Draws, dataset: Dataset) -> Draws:
 
     Where no row is informative the draws are very widely spread, and their mean might fall anywhere.
     """
-    (_, matrix, inverse), units = dataset.basis.white, dataset.units
     for t, plan in enumerate(plans):
         if plan.weak and not plan.groups and (found := plan.calibrated) and found.contradicts:
+            (_, matrix, inverse), units = dataset.basis.white, dataset.units
             gap = draws["beta"][:, :, t].mean((0, 1)) - units.coefficients(found.estimate, matrix)
             if found.contradicts(found.estimate + inverse @ gap / units.size):
                 draws["beta"][:, :, t] -= gap

@@ -59,6 +59,5 @@ class Powell:
         mu = pilot.fitted(problems)
         there = problems.outcome.loss(problems.y, mu + times(problems.X, centre - pilot.centre), problems.tau)
         rise = total(problems.weights * (there - problems.outcome.loss(problems.y, mu, problems.tau)))
-        return (rise * rate.temperature(problems) / pilot.sigma > problems.columns + CONTRADICTED) & (
-            not problems.terms
-        )
+        too_far = rise * rate.temperature(problems) / pilot.sigma > problems.columns + CONTRADICTED
+        return too_far & (not problems.terms)  # whose effects would move with the coefficients

@@ -28,7 +28,7 @@ class Points(NamedTuple):
 
 
 def can_weigh(model: Model) -> bool:
-    """Whether it has a pilot, a normal prior, and a convex loss that is quick to sum on this device."""
+    """Whether it has a pilot, a normal prior, and a loss that is quick to sum on this device."""
     if model.pilot is None or type(model.prior) is not Normal or not model.outcome.convex:
         return False
     return model.outcome.has_check_loss or (type(model.outcome) is Binary and runner.on_cpu())

@@ -15,7 +15,7 @@ from jaxqr.plan.sparse import Factors
 # A row is left out if its fitted value must move by more of its own sds than this to cross y, at a point of the usual
 # length. All such rows together are expected to add under 1e-6, which is float32's rounding of the others.
 FARTHEST_SDS = 5.5
-SPARE_REACH = 1.5  # over √p, is added to it: the rows gathered for some points then serve the next ones too
+SPARE_REACH = 1.5  # over √p, is the share by which a gathering of rows overshoots, so that it serves later points
 POINTS, ROWS = 512, 256  # in one product on a CPU, whose result then stays in cache
 CURVED_ROWS = 128  # the same for the binary loss, which makes two such arrays
 PRODUCT_SPEED, CURVE_WORK = 15, 5  # in the units of `Chains.work`: values of a product for each, and a binary row's

@@ -75,7 +75,7 @@ class Trial:
 
 
 def best(plan: Plan, factors: Factors | None, supply: Supply, rng: np.random.Generator) -> Trial | None:
-    """The trial of the pilot, or of an improvement on it. It is None if neither would serve."""
+    """The trial of the pilot, or of an improvement on it. It is None if none would serve."""
     assert plan.model.pilot is not None
     (centre, _, root), trials, wanted = plan.model.pilot, list[Trial](), 0.0
     with np.errstate(all="ignore"):  # a weight that overflows fails its trial

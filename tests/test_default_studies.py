@@ -58,14 +58,19 @@ CASES = {
 }
 
 
-def gap_error(values, kept=np.inf):
-    """The standard error of the gap between two such chains' means, if one of them keeps only some draws."""
-    batches = values.reshape(40, -1, values.shape[1]).mean(1)
-    return np.sqrt(2 * batches.var(0, ddof=1) / len(batches) + values.var(0) / kept)
+def gap_error(chains, feature, kept=np.inf):
+    """The standard error of the gap between two chains' means of a feature, if one of them keeps only some draws."""
+    values = np.array([feature(draws) for draws in chains])
+    batches = values.reshape(2, 40, -1, values.shape[-1]).mean(2)
+    return np.sqrt(batches.var(1, ddof=1).sum(0) / 40 + values[0].var(0) / kept)
+
+
+def squares(draws):
+    return (draws - draws.mean(0)) ** 2 / draws.var(0)
 
 
 @pytest.mark.parametrize("case", mostly_slow(CASES, "awkward", "large"))
-def test_a_study_samples_what_replay_does(case, tmp_path):
+def test_a_study_samples_what_replay_does(case, tmp_path, monkeypatch):
     keys, method = CASES[case]
     study = Study(**keys, methods={"m": method}, tau=[0.3, 0.8], replications=2, warmup=500, draws=8000)
     results = jaxqr.run_study(study, tmp_path, width=4)
@@ -75,14 +80,18 @@ def test_a_study_samples_what_replay_does(case, tmp_path):
         again = fit.summary().reset_index()
         noise = np.hypot(again["mcse"], stored["chain_mcse"])
         assert (abs(again["estimate"] - stored["estimate"]) < 4.5 * noise).all()
-        # Squares and tails mix more slowly than the draws do, so their errors come from batches of the replayed chains.
-        draws = fit.posterior["beta"].to_numpy().reshape(-1, len(again))
-        squares = (draws - draws.mean(0)) ** 2 / draws.var(0)
+        # Squares and tails mix more slowly than the draws do, so their errors come from batches of replayed chains.
+        # A study's small data sets take no independent proposals, so a twin without them stands for its chain.
+        with monkeypatch.context() as patch:
+            if "large" not in case:
+                patch.setattr(trial, "best", lambda *_: None)
+            twin = jaxqr.replay(study, "m", replication, tau=tau, draws=2000)
+        draws, _ = chains = [one.posterior["beta"].to_numpy().reshape(-1, len(again)) for one in (fit, twin)]
         # An sd is the root of a variance. A sandwich is linear in the variance of the kept draws.
-        relative = gap_error(squares) / 2 if fit.settings.stated_scale is None else gap_error(squares, KEPT)
+        relative = gap_error(chains, squares, KEPT) if fit.settings.stated_scale else gap_error(chains, squares) / 2
         assert (abs(np.log(again["se"] / stored["se"])) < 4.5 * relative).all()
         for limit, share in ("posterior_lower", 0.025), ("posterior_upper", 0.975):
-            error = gap_error(draws < np.quantile(draws, share, axis=0), KEPT)
+            error = gap_error(chains, lambda one, share=share: one < np.quantile(one, share, axis=0), KEPT)
             assert (abs((draws < stored[limit].to_numpy()).mean(0) - share) < 4.5 * error).all()
 
 

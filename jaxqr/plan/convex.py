@@ -25,11 +25,13 @@ class Powell:
 
     def __init__(self, problems: Problems) -> None:
         self._problems, self._pilot = problems, approximate(problems, slack=SLACK)
+        self._mu, self._sigma = self._pilot.fitted(problems), self._pilot.sigma / rate.temperature(problems)
+        self.hidden: PerRow = ~problems.outcome.informative(self._mu)  # rows whose quantile it puts beyond a limit
 
     def made_convex(self) -> Problems:
         """Rows whose quantile is hidden lose their weight, and censored responses are spread out beyond their limit."""
-        problems, pilot, y, tau = self._problems, self._pilot, self._problems.y, self._problems.tau
-        mu, sigma = pilot.fitted(problems), pilot.sigma / rate.temperature(problems)
+        problems, mu, sigma = self._problems, self._mu, self._sigma
+        y, tau = problems.y, problems.tau
         inside, rows = ~self.hidden, y.shape[-1]
         # Any depth leaves the quantile alone. This one continues the density that the errors have there.
         depth = np.where(y < mu, -sigma / (1 - tau), sigma / tau) * (np.arange(1, rows + 1) * GOLDEN % 1)
@@ -37,11 +39,6 @@ class Powell:
         adrift = leverages(problems.X, problems.weights * inside) > 1  # the informative rows say less than one would
         weights = problems.weights * np.where(inside, 1, adrift * ANCHOR / rows)
         return problems._replace(y=y, weights=weights, outcome=Continuous(), jitter=problems.jitter * inside)
-
-    @property
-    def hidden(self) -> PerRow:
-        """The rows whose quantile it puts beyond a limit."""
-        return ~self._problems.outcome.informative(self._pilot.fitted(self._problems))
 
     def unseen(self) -> Squares:
         """As `Completion.unseen`: where no row has both its response and its quantile inside the limits."""
@@ -55,9 +52,8 @@ class Powell:
 
     def contradicts(self, centre: PerColumn) -> PerProblem:
         """A few informative rows may tilt a fit until the hidden ones come into view, far from their responses."""
-        problems, pilot = self._problems, self._pilot
-        mu = pilot.fitted(problems)
-        there = problems.outcome.loss(problems.y, mu + times(problems.X, centre - pilot.centre), problems.tau)
+        problems, mu = self._problems, self._mu
+        there = problems.outcome.loss(problems.y, mu + times(problems.X, centre - self._pilot.centre), problems.tau)
         rise = total(problems.weights * (there - problems.outcome.loss(problems.y, mu, problems.tau)))
-        too_far = rise * rate.temperature(problems) / pilot.sigma > problems.columns + CONTRADICTED
+        too_far = rise / self._sigma > problems.columns + CONTRADICTED
         return too_far & (not problems.terms)  # whose effects would move with the coefficients
